@@ -1,0 +1,20 @@
+"""ReFormer and the Object Relation Transformer: a caption and a scene graph from one model.
+
+The names in `__all__` are the public interface. They load on first use, so that importing is quick.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "Relation": "scene",
+    "Scene": "scene",
+    "UserError": "errors",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,61 @@
+"""The `reformer-jax` command.
+
+Each subcommand is a module with `add_arguments(parser)` and `run(args)`. It imports the library inside
+`run`, so that `--help` answers at once.
+"""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from reformer_jax.errors import UserError
+
+_COMMANDS = {
+    "predict": "caption photographs or regions, and draw their scene graphs",
+    "train": "train a model, or resume training",
+    "evaluate": "score a model on a packed data set",
+    "score": "score saved results against references",
+    "pack": "join regions, captions and graphs into a data set",
+    "inspect": "describe a packed data set",
+    "extract": "detect regions and features in photographs",
+    "import": "turn a PyTorch checkpoint of a peer into a model folder",
+    "compile": "compile every step for a TPU topology, without a TPU",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="reformer-jax", description="Captions and scene graphs from one model."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"{__name__}.{'import_' if name == 'import' else name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    # Overrides are open-ended, so they bypass argparse; commands that take them declare `overrides`.
+    args, rest = parser.parse_known_args(argv)
+    if hasattr(args, "overrides"):
+        args.overrides = rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    _log_to_stderr()
+    try:
+        return args.run(args) or 0
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("reformer_jax")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,168 @@
+"""`Scene`: what is known or predicted about one image. Every part of the package hands these to the next."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from jaxtyping import Float
+
+from reformer_jax.errors import UserError
+
+
+class Relation(NamedTuple):
+    """An edge of a scene graph. `subject` and `object` count boxes from 0; predictions have a probability."""
+
+    subject: int
+    predicate: str
+    object: int
+    probability: float | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Scene:
+    """An image's regions, with whichever of its labels, features, captions and relations are known.
+
+    Lists are accepted for every array and tuple. A scene that exists is valid: anything else raises
+    `UserError` on construction.
+
+    Attributes:
+        id: Any string or integer, kept as given.
+        width: Of the image, in pixels, as is `height`.
+        boxes: Pixel corners x1, y1, x2, y2. They may reach past the image.
+        labels: A name for each box.
+        scores: The detector's confidence in each box.
+        features: A row for each box.
+        feature_source: Names the extractor. Features of two extractors cannot be mixed.
+        captions: Reference captions, as written.
+        relations: None when nobody looked for any; empty when there are none.
+        truth: The true graph on boxes of its own, when `boxes` are detections.
+        split: Such as "train", "val" or "test".
+        caption: A predicted caption.
+    """
+
+    id: str | int
+    width: float
+    height: float
+    boxes: Float[np.ndarray, "regions 4"] = dataclasses.field(default_factory=lambda: np.zeros((0, 4)))
+    labels: Sequence[str] | None = None
+    scores: Float[np.ndarray, " regions"] | None = None
+    features: Float[np.ndarray, "regions feature"] | None = None
+    feature_source: str | None = None
+    captions: Sequence[str] = ()
+    relations: Sequence[Relation] | None = None
+    truth: "Scene | None" = None
+    split: str | None = None
+    caption: str | None = None
+
+    def __post_init__(self) -> None:
+        self._check_header()
+        self._set("boxes", self._checked_boxes())
+        self._set("captions", self._strings("captions", self.captions))
+        if self.labels is not None:
+            self._set("labels", self._strings("labels", self.labels))
+        if self.scores is not None:
+            self._set("scores", self._numbers("scores", self.scores, ndim=1))
+        if self.features is not None:
+            self._set("features", self._numbers("features", self.features, ndim=2))
+        for name in ("labels", "scores", "features"):
+            values = getattr(self, name)
+            if values is not None and len(values) != len(self.boxes):
+                self._refuse(f"has {len(self.boxes)} boxes but {len(values)} {name}. Give one for each box")
+        if self.relations is not None:
+            if not isinstance(self.relations, list | tuple):
+                self._refuse("has relations that are not a list. Write [[subject, predicate, object], ...]")
+            self._set("relations", tuple(map(self._checked_relation, self.relations)))
+
+    def replace(self, **changes: Any) -> "Scene":
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def graph(self) -> "Scene":
+        """The scene whose boxes the true relations refer to: `truth` if there is one, else this one."""
+        return self.truth or self
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def _refuse(self, problem: str) -> NoReturn:
+        raise UserError(f"image {self.id!r} {problem}.")
+
+    def _check_header(self) -> None:
+        if _is_integer(self.id):
+            self._set("id", int(self.id))
+        elif not isinstance(self.id, str) or not self.id:
+            self._refuse("has an unusable id. Give a non-empty string or an integer")
+        for name in ("width", "height"):
+            size = getattr(self, name)
+            if not _is_number(size) or not 0 < size < 2**31:
+                self._refuse(f"has {name} {size!r}. Give the image's size in pixels")
+            self._set(name, int(size) if size == int(size) else float(size))
+        for name in ("feature_source", "split", "caption"):
+            if not isinstance(getattr(self, name), str | None):
+                self._refuse(f"has {name} {getattr(self, name)!r}. Give a string")
+        if self.truth is not None and (not isinstance(self.truth, Scene) or self.truth.truth is not None):
+            self._refuse("has a truth that is not a plain scene. Give its boxes, labels and relations")
+
+    def _strings(self, name: str, values: Any) -> tuple[str, ...]:
+        if not isinstance(values, list | tuple | np.ndarray) or not all(isinstance(v, str) for v in values):
+            self._refuse(f'has {name} that are not a list of strings. Write them as in ["...", "..."]')
+        return tuple(map(str, values))
+
+    def _numbers(self, name: str, values: Any, ndim: int) -> Float[np.ndarray, "regions ..."]:
+        try:
+            array = np.asarray(values)
+        except ValueError:
+            self._refuse(f"has {name} with rows of different lengths. Give each box the same count")
+        if array.shape == (0,):
+            array = array.reshape((0,) * ndim)
+        if array.dtype.kind not in "fiu" or array.ndim != ndim:
+            self._refuse(f"has {name} that are not numbers. Give {('one', 'a row')[ndim - 1]} for each box")
+        if not (name == "features" and array.dtype == np.float16):
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32, copy=False)
+        if not np.isfinite(array).all():
+            row = np.argwhere(~np.isfinite(array))[0, 0]
+            self._refuse(f"has NaN or infinity in its {name}, at box {row}. Mend or remove that box")
+        return array
+
+    def _checked_boxes(self) -> Float[np.ndarray, "regions 4"]:
+        boxes = self._numbers("boxes", self.boxes, ndim=2)
+        if len(boxes) == 0:
+            return boxes.reshape(0, 4)
+        if boxes.shape[1] != 4:
+            self._refuse(f"has boxes of {boxes.shape[1]} numbers. Give pixel corners x1, y1, x2, y2")
+        inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+        if inverted.any():
+            row = inverted.argmax()
+            self._refuse(
+                f"has box {row} = {boxes[row].tolist()}, which ends before it starts. "
+                "Give pixel corners x1, y1, x2, y2, not a width and height"
+            )
+        return boxes
+
+    def _checked_relation(self, relation: Any) -> Relation:
+        if not isinstance(relation, list | tuple) or len(relation) not in (3, 4):
+            self._refuse(f"has the relation {relation!r}. Write [subject, predicate, object]")
+        subject, predicate, target, probability = Relation(*relation)
+        if not isinstance(predicate, str) or not predicate:
+            self._refuse(f"has the relation {list(relation)}. Give the predicate's name in the middle")
+        if not all(_is_integer(box) and 0 <= box < len(self.boxes) for box in (subject, target)):
+            self._refuse(
+                f"has the relation {list(relation[:3])} to a box that is not there. "
+                f"Count its {len(self.boxes)} boxes from 0"
+            )
+        if probability is not None and not (_is_number(probability) and 0 <= probability < math.inf):
+            self._refuse(f"has the relation {list(relation)}. Give a probability as its fourth item")
+        return Relation(int(subject), predicate, int(target), probability and float(probability))
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
