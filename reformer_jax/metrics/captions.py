@@ -1,0 +1,75 @@
+"""Caption scores: pycocoevalcap's scorers behind a tokenizer that needs no Java."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from reformer_jax.errors import UserError
+from reformer_jax.metrics.java import java_scores
+from reformer_jax.tokenizer import tokenize
+
+_logger = logging.getLogger(__name__)
+
+_BAD_ENDINGS = frozenset(
+    "a an the after at before by for from in into near of on onto to upon with".split()  # noqa: SIM905
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class CaptionScores:
+    """Scores times 100, by metric. BLEU and METEOR pool counts, so theirs is not the mean over images."""
+
+    corpus: dict[str, float]
+    per_image: dict[str, Float[np.ndarray, " images"]]
+
+
+def score_captions(
+    candidates: Sequence[str], references: Sequence[Sequence[str]], java: bool = False
+) -> CaptionScores:
+    """BLEU-1 to 4, ROUGE-L and CIDEr-D of one raw caption an image against that image's raw references.
+
+    With `java`, METEOR and SPICE are added where they can run; the log says what the others lack.
+    """
+    if len(candidates) != len(references):
+        raise ValueError(f"{len(candidates)} candidates for {len(references)} sets of references")
+    # pycocoevalcap's form: image number to space-separated tokens.
+    results = {image: [_normalize(caption)] for image, caption in enumerate(candidates)}
+    truths = {image: list(map(_normalize, captions)) for image, captions in enumerate(references)}
+    _check_references(list(truths.values()))
+
+    bleu = zip(*Bleu(4).compute_score(truths, results, verbose=0), strict=True)
+    scores = {f"BLEU-{n}": score for n, score in enumerate(bleu, start=1)}
+    scores["ROUGE-L"] = Rouge().compute_score(truths, results)
+    scores["CIDEr-D"] = Cider().compute_score(truths, results)
+    if java:
+        scores |= java_scores(truths, results)
+    return CaptionScores(
+        corpus={name: 100 * float(corpus) for name, (corpus, _) in scores.items()},
+        per_image={name: 100 * np.asarray(each, dtype=np.float64) for name, (_, each) in scores.items()},
+    )
+
+
+def bad_ending_rate(candidates: Sequence[str]) -> float:
+    """The percentage of captions that stop on an article or a preposition, as in "a man with a"."""
+    bad = sum(not _BAD_ENDINGS.isdisjoint(tokenize(caption)[-1:]) for caption in candidates)
+    return 100 * bad / max(len(candidates), 1)
+
+
+def _normalize(caption: str) -> str:
+    return " ".join(tokenize(caption))
+
+
+def _check_references(references: Sequence[Sequence[str]]) -> None:
+    if not all(references) or not any(map(any, references)):
+        raise UserError("there are no reference captions to score against. Give each image at least one.")
+    if len({frozenset(captions) for captions in references}) == 1:
+        _logger.warning(
+            "CIDEr-D is 0 here, however good the captions. It weighs a phrase by how few of the scored "
+            "images have it in their references, so it needs many different images: score a whole split."
+        )

@@ -1,0 +1,158 @@
+"""Scene-graph recall, by the protocol of Neural Motifs and Scene-Graph-Benchmark.pytorch.
+
+`image_hits` reduces an image to a few plain values and `recalls` combines those, so that several hosts can
+each score their own images.
+"""
+
+import collections
+import logging
+from collections.abc import Collection, Iterable, Sequence
+from statistics import fmean
+from typing import TypedDict
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from reformer_jax.errors import UserError
+from reformer_jax.metrics.boxes import iou
+from reformer_jax.scene import Relation, Scene
+
+_logger = logging.getLogger(__name__)
+
+CUTOFFS = (20, 50, 100)
+IOU_THRESHOLD = 0.5
+_MISSED = max(CUTOFFS)
+
+Triplet = tuple[str, str, str]
+"""The names of a subject, a predicate and an object."""
+
+
+class ImageHits(TypedDict):
+    """One image's outcome, as plain JSON values. Each list has an entry for each true relation."""
+
+    predicted: bool  # Whether the prediction has any relation.
+    predicates: list[str]
+    unseen: list[bool]
+    ranks: list[int]  # Of the first hit, from 0, among each pair's best predicates; 100 for a miss.
+    unconstrained_ranks: list[int]  # The same among all predicates of all pairs.
+
+
+def score_graphs(
+    predictions: Iterable[Scene],
+    truths: Iterable[Scene],
+    predicates: Sequence[str] | None = None,
+    seen: Collection[Triplet] | None = None,
+) -> dict[str, float]:
+    """R@K, ngR@K, mR@K and zR@K, times 100, of predictions and truths given in the same order.
+
+    Args:
+        predictions: Any number of relations each, several a pair too.
+        truths: Their `graph` is what counts.
+        predicates: Those that mR@K averages over. By default, all that are true somewhere.
+        seen: The training triplets. zR@K is the recall of all others.
+    """
+    pairs = zip(predictions, truths, strict=True)
+    return recalls((image_hits(prediction, truth, seen) for prediction, truth in pairs), predicates)
+
+
+def triplets(scene: Scene) -> list[Triplet]:
+    """The names in each of a scene's relations."""
+    return _named(scene, scene.relations or ())
+
+
+def image_hits(prediction: Scene, truth: Scene, seen: Collection[Triplet] | None = None) -> ImageHits:
+    """Where in the prediction's ranking each true relation is first hit."""
+    graph = truth.graph
+    true_triplets = triplets(graph)
+    unconstrained, constrained = _rank(prediction)
+    overlaps = iou(graph.boxes, prediction.boxes) >= IOU_THRESHOLD
+    return ImageHits(
+        predicted=bool(prediction.relations),
+        predicates=[predicate for _, predicate, _ in true_triplets],
+        unseen=[seen is not None and triplet not in seen for triplet in true_triplets],
+        ranks=_first_hits(graph, prediction, constrained, overlaps),
+        unconstrained_ranks=_first_hits(graph, prediction, unconstrained, overlaps),
+    )
+
+
+def recalls(images: Iterable[ImageHits], predicates: Sequence[str] | None = None) -> dict[str, float]:
+    """Averages over images. A recall that no image has a true relation for is left out."""
+    annotated = [image for image in images if image["predicates"]]
+    scored = [image for image in annotated if image["predicted"]]
+    if len(scored) < len(annotated):
+        _logger.warning(
+            "%d of %d images with true relations have no predicted relation. The benchmark's protocol "
+            "leaves them out; counted as misses, they would lower R@K by %.1f%% of its value.",
+            len(annotated) - len(scored),
+            len(annotated),
+            100 * (1 - len(scored) / len(annotated)),
+        )
+    if not annotated:
+        return {}
+    if not scored:
+        return {f"{name}@{k}": 0.0 for name in ("R", "ngR", "mR") for k in CUTOFFS}
+
+    by_predicate = collections.defaultdict(list)
+    unseen = []
+    for image in scored:
+        for predicate in dict.fromkeys(image["predicates"]):
+            by_predicate[predicate].append(_ranks_where(image, [p == predicate for p in image["predicates"]]))
+        if any(image["unseen"]):
+            unseen.append(_ranks_where(image, image["unseen"]))
+    # A true predicate that the caller's list lacks still counts: nobody gains by not knowing one.
+    names = sorted({*(predicates or ()), *(name for image in annotated for name in image["predicates"])})
+
+    scores = {f"R@{k}": _recall([image["ranks"] for image in scored], k) for k in CUTOFFS}
+    scores |= {f"ngR@{k}": _recall([image["unconstrained_ranks"] for image in scored], k) for k in CUTOFFS}
+    scores |= {f"mR@{k}": fmean(_recall(by_predicate[name], k) for name in names) for k in CUTOFFS}
+    if unseen:
+        scores |= {f"zR@{k}": _recall(unseen, k) for k in CUTOFFS}
+    return scores
+
+
+def _named(scene: Scene, relations: Sequence[Relation]) -> list[Triplet]:
+    labels = scene.labels or ()
+    if relations and not labels:
+        raise UserError(
+            f"image {scene.id!r} has relations but no labels. Recall compares the names of subject and "
+            "object too, so give a label for each box."
+        )
+    return [(labels[relation.subject], relation.predicate, labels[relation.object]) for relation in relations]
+
+
+def _ends(relations: Sequence[Relation]) -> Int[np.ndarray, "2 relations"]:
+    return np.array([[r.subject for r in relations], [r.object for r in relations]], dtype=np.int64)
+
+
+def _rank(prediction: Scene) -> tuple[list[Relation], list[Relation]]:
+    """The best relations, without and with the limit of one a pair. Ties keep their order."""
+    relations = prediction.relations or ()
+    subjects, objects = _ends(relations)
+    scores = np.array([1.0 if r.probability is None else r.probability for r in relations])
+    if prediction.scores is not None:
+        scores = scores * prediction.scores[subjects] * prediction.scores[objects]
+    order = np.argsort(-scores, kind="stable")
+    _, best_of_pair = np.unique((subjects * len(prediction.boxes) + objects)[order], return_index=True)
+    constrained = order[np.sort(best_of_pair)]
+    return [relations[i] for i in order[:_MISSED]], [relations[i] for i in constrained[:_MISSED]]
+
+
+def _first_hits(
+    graph: Scene, prediction: Scene, ranked: Sequence[Relation], overlaps: Bool[np.ndarray, "true predicted"]
+) -> list[int]:
+    """Matching is not one-to-one: a prediction hits every true relation that it fits."""
+    codes: dict[Triplet, int] = {}
+    true_codes = np.array([codes.setdefault(triplet, len(codes)) for triplet in triplets(graph)])
+    codes_ranked = np.array([codes.get(triplet, -1) for triplet in _named(prediction, ranked)])
+    hits = true_codes[:, None] == codes_ranked
+    for true_boxes, boxes in zip(_ends(graph.relations or ()), _ends(ranked), strict=True):
+        hits &= overlaps[np.ix_(true_boxes, boxes)]
+    return np.where(hits, np.arange(len(ranked)), _MISSED).min(axis=1, initial=_MISSED).tolist()
+
+
+def _ranks_where(image: ImageHits, chosen: Sequence[bool]) -> list[int]:
+    return [rank for rank, keep in zip(image["ranks"], chosen, strict=True) if keep]
+
+
+def _recall(images: Sequence[Sequence[int]], k: int) -> float:
+    return 100 * fmean(sum(rank < k for rank in ranks) / len(ranks) for ranks in images) if images else 0.0

@@ -1,0 +1,113 @@
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reformer_jax import Scene, UserError
+from reformer_jax.metrics.boxes import iou
+from reformer_jax.metrics.graphs import image_hits, recalls, score_graphs, triplets
+
+REFERENCE = json.loads(
+    gzip.decompress((Path(__file__).parents[1] / "reference/sgg_recall.json.gz").read_bytes())
+)
+CLASSES = [str(i) for i in range(1, REFERENCE["num_object_classes_with_bg"])]
+PREDICATES = [str(i) for i in range(1, REFERENCE["num_predicates_with_bg"])]
+UNSEEN = {(str(s), str(p), str(o)) for s, o, p in REFERENCE["zeroshot_triplets_subj_obj_pred"]}
+SEEN = {(s, p, o) for s in CLASSES for p in PREDICATES for o in CLASSES} - UNSEEN
+
+
+def reference_scenes(task):
+    predictions, truths = [], []
+    for number, image in enumerate(REFERENCE["modes"][task]["images"]):
+        blank = Scene(id=number, width=1000, height=1000)
+        rows = zip(image["pred_pairs"], image["pred_rel_scores"], strict=True)
+        predictions.append(
+            blank.replace(
+                boxes=image["pred_boxes"],
+                labels=list(map(str, image["pred_labels"])),
+                scores=image["pred_scores"],
+                relations=[(s, p, o, row[int(p)]) for (s, o), row in rows for p in PREDICATES],
+            )
+        )
+        truths.append(
+            blank.replace(
+                boxes=image["gt_boxes"],
+                labels=list(map(str, image["gt_labels"])),
+                relations=[(s, str(p), o) for s, o, p in image["gt_relations"]],
+            )
+        )
+    return predictions, truths
+
+
+def riding(relations, **changes):
+    boxes = [[0, 0, 9, 9], [20, 20, 39, 39]]
+    scene = Scene(id=1, width=50, height=50, boxes=boxes, labels=["man", "horse"], relations=relations)
+    return scene.replace(**changes)
+
+
+@pytest.mark.parametrize("task", ["predcls", "sgcls", "sgdet"])
+def test_recalls_equal_the_benchmarks(task):
+    reference = REFERENCE["modes"][task]
+    predictions, truths = reference_scenes(task)
+    expected = {
+        f"{name}@{k}": 100 * value
+        for name in ("R", "ngR", "mR", "zR")
+        for k, value in reference["expected"][name].items()
+    }
+    assert score_graphs(predictions, truths, PREDICATES, SEEN) == pytest.approx(expected, abs=1e-9, rel=0)
+
+    each = [score_graphs([p], [t]) for p, t in zip(predictions, truths, strict=True) if t.relations]
+    for name, by_cutoff in reference["per_image"].items():
+        for k, values in by_cutoff.items():
+            np.testing.assert_allclose([image[f"{name}@{k}"] / 100 for image in each], values, atol=1e-9)
+
+
+def test_hits_survive_json_and_combine_in_any_order():
+    predictions, truths = reference_scenes("sgdet")
+    hits = [image_hits(p, t, SEEN) for p, t in zip(predictions, truths, strict=True)]
+    gathered = json.loads(json.dumps(hits[1::2] + hits[::2]))
+    assert recalls(gathered, PREDICATES) == score_graphs(predictions, truths, PREDICATES, SEEN)
+
+
+def test_only_the_unconstrained_recall_sees_a_pairs_second_predicate():
+    scores = score_graphs([riding([(0, "on", 1, 0.2), (0, "near", 1, 0.7)])], [riding([(0, "on", 1)])])
+    assert (scores["R@20"], scores["ngR@20"]) == (0, 100)
+    assert "zR@20" not in scores
+
+
+def test_the_true_graph_beside_detections_is_what_counts():
+    truth = riding([(1, "under", 0)], truth=riding([(0, "on", 1)]))
+    assert score_graphs([riding([(0, "on", 1)])], [truth])["R@20"] == 100
+
+
+def test_a_predicate_unknown_to_the_model_counts_in_the_mean():
+    truth = riding([(0, "on", 1), (1, "under", 0)])
+    assert score_graphs([riding([(0, "on", 1)])], [truth], predicates=["on"])["mR@20"] == 50
+
+
+def test_images_without_predictions_are_skipped_aloud(logged):
+    truth, nothing = riding([(0, "on", 1)]), Scene(id=1, width=50, height=50)
+    assert score_graphs([truth, nothing], [truth, truth])["R@20"] == 100
+    assert "1 of 2 images" in logged.text
+    assert score_graphs([nothing], [truth])["R@20"] == 0
+    assert score_graphs([truth], [nothing]) == {}
+
+
+def test_triplets_need_labels():
+    assert triplets(riding([(0, "on", 1)])) == [("man", "on", "horse")]
+    with pytest.raises(UserError, match="image 1 has relations but no labels"):
+        triplets(riding([(0, "on", 1)], labels=None))
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 8)] * 4), min_size=1, max_size=4))
+def test_iou_counts_pixels(corners_and_sizes):
+    boxes = np.array([(x, y, x + w, y + h) for x, y, w, h in corners_and_sizes], dtype=np.float32)
+    pixels = [
+        {(x + i, y + j) for i in range(w + 1) for j in range(h + 1)} for x, y, w, h in corners_and_sizes
+    ]
+    expected = [[len(a & b) / len(a | b) for b in pixels[:2]] for a in pixels]
+    np.testing.assert_allclose(iou(boxes, boxes[:2]), expected, rtol=1e-6)
