@@ -1,0 +1,1 @@
+"""Packed data sets, and what training makes of them."""

@@ -1,0 +1,42 @@
+"""The files of a packed data set.
+
+    reformer_jax.json                       the format version and a summary; written last
+    dataset_info.json, features.json        TFDS's metadata
+    NAME-SPLIT.array_record-00000-of-00001  the records
+    NAME.SPLIT.annotations                  the same records without features
+    NAME.SPLIT.counts.npy                   a row of `COUNTS` for each record
+    notes.txt                               whatever was skipped or changed
+
+NAME holds the start of the fingerprint, so new content never overwrites the files of old content.
+"""
+
+import re
+
+import numpy as np
+
+FORMAT_VERSION = 1
+MANIFEST = "reformer_jax.json"
+NOTES = "notes.txt"
+OWN_FILE = re.compile(
+    r"scenes_[0-9a-f]{12}[-.].+|dataset_info\.json|features\.json|reformer_jax\.json|notes\.txt"
+)
+COUNTS = np.dtype(
+    [(name, "<i4") for name in ("regions", "true_regions", "captions")]
+    + [(name, "?") for name in ("graph", "truth", "labels", "features")]
+)
+
+
+def dataset_name(fingerprint: str) -> str:
+    return f"scenes_{fingerprint[:12]}"
+
+
+def records_file(fingerprint: str, split: str) -> str:
+    return f"{dataset_name(fingerprint)}-{split}.array_record-00000-of-00001"
+
+
+def annotations_file(fingerprint: str, split: str) -> str:
+    return f"{dataset_name(fingerprint)}.{split}.annotations"
+
+
+def counts_file(fingerprint: str, split: str) -> str:
+    return f"{dataset_name(fingerprint)}.{split}.counts.npy"

@@ -1,0 +1,177 @@
+"""Packed data sets: TFDS ArrayRecord folders of `Scene`s, read without TFDS. `layout` lists their files."""
+
+import functools
+import io
+import json
+import operator
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, SupportsIndex
+
+import numpy as np
+from array_record.python.array_record_module import ArrayRecordReader
+from etils import epath
+from jaxtyping import Bool, Int
+
+from reformer_jax.data import example, layout
+from reformer_jax.data.writing import write_dataset
+from reformer_jax.errors import UserError
+from reformer_jax.scene import Scene
+
+__all__ = ["Dataset", "Split", "write_dataset"]
+
+
+class Dataset:
+    """A folder that `pack` wrote. Opening it reads one small file.
+
+    Attributes:
+        path: The folder.
+        splits: The names of its splits.
+        fingerprint: A hash of the content, wherever the folder is.
+        feature_dim: The width of the features, or 0 without any.
+        feature_source: The extractor that they come from.
+        notes: A line for each kind of thing that packing skipped or changed.
+    """
+
+    def __init__(self, folder: epath.PathLike) -> None:
+        self.path = epath.Path(folder)
+        try:
+            manifest = json.loads((self.path / layout.MANIFEST).read_text())
+            if manifest["format_version"] > layout.FORMAT_VERSION:
+                raise UserError(
+                    f"{self.path} has format version {manifest['format_version']}, and this release reads up to "
+                    f"{layout.FORMAT_VERSION}. Upgrade reformer-jax, or pack the data again."
+                )
+            self._lengths: dict[str, int] = dict(manifest["splits"])
+            self.fingerprint: str = manifest["fingerprint"]
+            self.feature_dim: int = manifest["feature_dim"]
+            self.feature_source: str | None = manifest["feature_source"]
+            self.notes: tuple[str, ...] = tuple(manifest["notes"])
+        except (FileNotFoundError, NotADirectoryError):
+            problem = "is not a packed data set" if self.path.exists() else "does not exist"
+            raise UserError(
+                f"{self.path} {problem}. Name a folder that `reformer-jax pack OUT ...` wrote."
+            ) from None
+        except UserError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise _damaged(self.path / layout.MANIFEST, error) from None
+        self.splits = tuple(self._lengths)
+
+    def split(self, name: str) -> "Split":
+        """One of `splits`."""
+        if name not in self.splits:
+            raise UserError(
+                f"{self.path} has no split {name!r}, only {', '.join(self.splits)}. "
+                f"Name one of those, or pack it again with --split {name}=LIST."
+            )
+        return Split(self, name, self._lengths[name])
+
+    def __repr__(self) -> str:
+        return f"Dataset({os.fspath(self.path)!r})"
+
+
+class Split:
+    """The scenes of one split, in the order they were written. A Grain source: picklable and thread-safe.
+
+    The per-image arrays and `annotations` come from the index, and read no features.
+    """
+
+    def __init__(self, dataset: Dataset, name: str, length: int) -> None:
+        self.dataset = dataset
+        self.name = name
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: SupportsIndex) -> Scene:
+        return self.read([index])[0]
+
+    def read(self, indices: Iterable[SupportsIndex]) -> list[Scene]:
+        """The scenes at `indices`, in that order."""
+        every = range(self._length)
+        return self._decode(self._records, [every[operator.index(index)] for index in indices])
+
+    def __iter__(self) -> Iterator[Scene]:
+        return self._stream(self._records, step=16)
+
+    def annotations(self) -> Iterator[Scene]:
+        """Every scene in order, without its features."""
+        return self._stream(self._open(layout.annotations_file), step=1024)
+
+    @property
+    def region_counts(self) -> Int[np.ndarray, " images"]:
+        return self._counts["regions"]
+
+    @property
+    def true_region_counts(self) -> Int[np.ndarray, " images"]:
+        """The boxes of each `scene.graph`."""
+        return self._counts["true_regions"]
+
+    @property
+    def caption_counts(self) -> Int[np.ndarray, " images"]:
+        return self._counts["captions"]
+
+    @property
+    def has_graph(self) -> Bool[np.ndarray, " images"]:
+        """Whether `scene.graph` has known relations, even if there are none."""
+        return self._counts["graph"]
+
+    @property
+    def has_truth(self) -> Bool[np.ndarray, " images"]:
+        return self._counts["truth"]
+
+    @property
+    def has_labels(self) -> Bool[np.ndarray, " images"]:
+        return self._counts["labels"]
+
+    @property
+    def has_features(self) -> Bool[np.ndarray, " images"]:
+        return self._counts["features"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Split, (self.dataset, self.name, self._length)
+
+    def __repr__(self) -> str:
+        return f"Split({self.dataset.fingerprint}, {self.name!r})"
+
+    @functools.cached_property
+    def _counts(self) -> np.ndarray:
+        path = self.dataset.path / layout.counts_file(self.dataset.fingerprint, self.name)
+        try:
+            return np.load(io.BytesIO(path.read_bytes()), allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise _damaged(path, error) from None
+
+    @functools.cached_property
+    def _records(self) -> ArrayRecordReader:
+        return self._open(layout.records_file)
+
+    def _open(self, file_name: Any) -> ArrayRecordReader:
+        path = self.dataset.path / file_name(self.dataset.fingerprint, self.name)
+        try:
+            options = "readahead_buffer_size:0,max_parallelism:0"
+            reader = ArrayRecordReader(os.fspath(path), options, file_reader_buffer_size=2**15)
+            if reader.num_records() != self._length:
+                raise RuntimeError(f"it has {reader.num_records()} of {self._length} records")
+        except RuntimeError as error:
+            raise _damaged(path, error) from None
+        return reader
+
+    def _stream(self, reader: ArrayRecordReader, step: int) -> Iterator[Scene]:
+        for start in range(0, self._length, step):
+            yield from self._decode(reader, list(range(start, min(start + step, self._length))))
+
+    def _decode(self, reader: ArrayRecordReader, indices: list[int]) -> list[Scene]:
+        try:
+            records = reader.read(indices) if indices else []
+        except RuntimeError as error:
+            raise _damaged(f"The split {self.name!r} of {self.dataset.path}", error) from None
+        return [example.decode(record, self.dataset.feature_dim) for record in records]
+
+
+def _damaged(what: object, error: Exception) -> UserError:
+    return UserError(
+        f"{what} is missing or damaged ({error}). Copy the whole folder again, or pack it again."
+    )

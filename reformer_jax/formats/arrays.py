@@ -1,0 +1,89 @@
+"""Arrays out of base64, `.npy` and `.npz`, with sizes checked before memory is taken and no pickle run."""
+
+import binascii
+import math
+import tokenize
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from jaxtyping import Float16, Shaped
+
+from reformer_jax.errors import UserError
+from reformer_jax.formats import limits, safe_pickle, text
+
+NPY_MAGIC = b"\x93NUMPY"
+
+
+def check_box_count(count: int) -> int:
+    """The count, if an image may have that many boxes."""
+    if not 0 <= count <= limits.MAX_BOXES:
+        raise UserError(f"it has {count:,} boxes, and the limit is {limits.MAX_BOXES:,}. Keep the best ones.")
+    return count
+
+
+def from_base64(
+    cell: str, name: str, dtype: str, rows: int, columns: int | None = None
+) -> Shaped[np.ndarray, "rows columns"]:
+    """A little-endian array of `rows` rows, as wide as `columns` says or as the data allows."""
+    cell = cell.strip()
+    if cell.startswith("b'") and cell.endswith("'"):  # Python 3 wrote the bytes with str().
+        cell = cell[2:-1]
+    try:
+        data = binascii.a2b_base64(cell, strict_mode=True)
+    except ValueError as error:
+        raise UserError(f"{name} is cut off or is not base64 ({error}). Download the file again.") from None
+    size = np.dtype(dtype).itemsize
+    width = columns or len(data) // max(rows * size, 1)
+    if len(data) != rows * width * size or (rows and not width):
+        raise UserError(
+            f"{name} has {len(data):,} bytes, which does not fit {rows} boxes. "
+            "The row is cut off, or its count is wrong."
+        )
+    return np.frombuffer(data, dtype).reshape(rows, width)
+
+
+def read_npy(file: IO[bytes], name: str) -> Any:
+    """The array in an open `.npy`. A pickled one may hold plain data and arrays only."""
+    try:
+        version = np.lib.format.read_magic(file)
+        header = (
+            np.lib.format.read_array_header_1_0 if version[0] == 1 else np.lib.format.read_array_header_2_0
+        )
+        shape, fortran_order, dtype = header(file)
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError):
+        raise UserError(f"{name} is not a NumPy array. Write it with numpy.save.") from None
+    if dtype.hasobject:
+        return safe_pickle.loads(file.read(limits.MAX_ARRAY_BYTES), safe_pickle.NUMPY, name)
+    size = math.prod(shape) * dtype.itemsize
+    if not 0 <= size <= limits.MAX_ARRAY_BYTES:
+        raise UserError(
+            f"{name} has the shape {shape}, past the limit of {limits.MAX_ARRAY_BYTES:,} bytes an image. "
+            "Give each image a file of its own."
+        )
+    data = file.read(size)
+    if len(data) != size:
+        raise UserError(f"{name} is cut off. Write or download it again.")
+    return np.frombuffer(bytearray(data), dtype).reshape(shape, order="F" if fortran_order else "C")
+
+
+def load_npy(path: Path) -> Any:
+    """The array in an `.npy` file."""
+    try:
+        with open(path, "rb") as file:
+            return read_npy(file, str(path))
+    except OSError as error:
+        raise text.unreadable(path, error) from None
+
+
+def to_float16(features: Shaped[np.ndarray, "regions feature"]) -> Float16[np.ndarray, "regions feature"]:
+    """Finite features as they are stored."""
+    if features.dtype == np.float16:
+        return features
+    if features.size and np.abs(features).max() >= 65520:  # The least that rounds to infinity.
+        box = np.abs(features).max(axis=1).argmax()
+        raise UserError(
+            f"box {box} has a feature of size {np.abs(features).max():.6g}, and float16 ends at 65504. "
+            "Scale the features down."
+        )
+    return features.astype(np.float16)
