@@ -77,6 +77,7 @@ _RULES = [
     )
 ]
 
+_SPELT_OUT = {"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3", "¢": "cents", "£": "#", "€": "$"}
 _PLAIN_CHARACTERS = str.maketrans(
     {
         **dict.fromkeys("\u2019\x92", "'"),
@@ -84,8 +85,7 @@ _PLAIN_CHARACTERS = str.maketrans(
         **dict.fromkeys("“”„«»\u2039\u203a\x93\x94", '"'),
         **dict.fromkeys("\u2013—―…\u200b\u200e\u200f\ufeff\0", " "),
         "\xad": "",
-        **{"¼": " 1/4 ", "½": " 1/2 ", "¾": " 3/4 ", "⅓": " 1/3 ", "⅔": " 2/3 "},
-        **{"¢": " cents ", "£": " # ", "€": " $ "},
+        **{sign: f" {spelling} " for sign, spelling in _SPELT_OUT.items()},
     }
 )
 _ENTITIES = {"&amp;": "&", "&quot;": '"', "&apos;": "'", "&lt;": " < ", "&gt;": " > ", "&nbsp;": " "}

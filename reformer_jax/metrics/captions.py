@@ -1,4 +1,4 @@
-"""Caption scores: pycocoevalcap's scorers behind a tokenizer that needs no Java."""
+"""Caption scores, equal to those of pycocoevalcap, the official COCO scorer."""
 
 import dataclasses
 import logging
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from reformer_jax.errors import UserError
+from reformer_jax.metrics.cider import cider_d
 from reformer_jax.metrics.java import java_scores
 from reformer_jax.tokenizer import tokenize
 
@@ -46,7 +46,8 @@ def score_captions(
     bleu = zip(*Bleu(4).compute_score(truths, results, verbose=0), strict=True)
     scores = {f"BLEU-{n}": score for n, score in enumerate(bleu, start=1)}
     scores["ROUGE-L"] = Rouge().compute_score(truths, results)
-    scores["CIDEr-D"] = Cider().compute_score(truths, results)
+    cider = cider_d([caption for (caption,) in results.values()], list(truths.values()))
+    scores["CIDEr-D"] = cider.mean(), cider
     if java:
         scores |= java_scores(truths, results)
     return CaptionScores(

@@ -22,7 +22,6 @@ _Scores = dict[str, tuple[float, list[float]]]
 
 _GET_JAVA = "Java (`apt install default-jre-headless`, or `conda install -c conda-forge openjdk=8`)"
 _METEOR_FOLDER = Path(meteor.__file__).parent
-_SPICE_LIBRARY = Path(spice.__file__).parent / "lib"
 # SPICE's name for each kind of proposition, and the papers'.
 _SPICE_PARTS = {
     "All": "SPICE",
@@ -42,7 +41,8 @@ def missing(metric: str) -> list[str]:
         files = [_METEOR_FOLDER / meteor.METEOR_JAR, _METEOR_FOLDER / "data" / "paraphrase-en.gz"]
         remedy = "its program and paraphrase table (`pip install --force-reinstall pycocoevalcap`)"
     else:
-        files = [_SPICE_LIBRARY / f"{get_stanford_models.JAR}{part}.jar" for part in ("", "-models")]
+        library = Path(get_stanford_models.SPICEDIR, get_stanford_models.SPICELIB)
+        files = [library / f"{get_stanford_models.JAR}{part}.jar" for part in ("", "-models")]
         remedy = "Stanford CoreNLP 3.6.0 (`python -m pycocoevalcap.spice.get_stanford_models` downloads it)"
     return lacks if all(file.exists() for file in files) else [*lacks, remedy]
 

@@ -1,0 +1,108 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocoevalcap.cider.cider import Cider
+from scipy import stats
+
+from reformer_jax import Scene, UserError
+from reformer_jax.metrics.captions import bad_ending_rate, score_captions
+from reformer_jax.metrics.coco_results import write_coco_results
+from reformer_jax.metrics.significance import paired_t_test
+
+REFERENCES = [
+    ["A dog runs on the grass.", "A brown dog."],
+    ["Two cats sleep on a bed."],
+    ["A red bus in town."],
+]
+
+
+def sentences(shortest):
+    return st.lists(st.sampled_from("abcd"), min_size=shortest, max_size=12).map(" ".join)
+
+
+@given(
+    st.lists(st.tuples(sentences(0), st.lists(sentences(1), min_size=1, max_size=4)), min_size=1, max_size=6)
+)
+def test_cider_equals_pycocoevalcap(images):
+    candidates, references = zip(*images, strict=True)
+    corpus, each = Cider().compute_score(
+        dict(enumerate(references)), {i: [c] for i, c in enumerate(candidates)}
+    )
+    scores = score_captions(candidates, references)
+    assert scores.corpus["CIDEr-D"] == pytest.approx(100 * corpus, abs=1e-9)
+    np.testing.assert_allclose(scores.per_image["CIDEr-D"], 100 * each, atol=1e-9)
+
+
+def test_case_and_punctuation_do_not_count():
+    scores = score_captions(["two cats, sleep on a BED", "a red bus in town"], REFERENCES[1:])
+    perfect = {"BLEU-1": 100, "BLEU-2": 100, "BLEU-3": 100, "BLEU-4": 100, "ROUGE-L": 100, "CIDEr-D": 1000}
+    assert scores.corpus == pytest.approx(perfect)
+
+
+@pytest.mark.parametrize("first", ["a\ndog", "a\rdog", "a\u2028dog", "a ||| dog", "", "..."])
+def test_an_odd_caption_moves_no_other_images_score(first):
+    rest = ["two cats on a bed", "a bus in town"]
+    plain, odd = (score_captions([caption, *rest], REFERENCES).per_image for caption in ("a dog", first))
+    for name in plain:
+        np.testing.assert_array_equal(odd[name][1:], plain[name][1:])
+
+
+def test_one_image_gets_a_warning_about_cider(logged):
+    score_captions(["a dog"] * 3, REFERENCES)
+    assert not logged.text
+    assert score_captions(REFERENCES[1], REFERENCES[1:2]).corpus["CIDEr-D"] == 0
+    assert "CIDEr-D is 0" in logged.text
+
+
+@pytest.mark.parametrize("references", [[], [[]], [["a dog"], []], [["."]]])
+def test_references_are_required(references):
+    with pytest.raises(UserError, match="no reference captions"):
+        score_captions(["a dog"] * len(references), references)
+
+
+def test_bad_endings():
+    assert bad_ending_rate(["A man with a.", "a cat sitting on", "a man with a hat", ""]) == 50
+    assert bad_ending_rate([]) == 0
+
+
+def test_t_test_equals_scipy():
+    first, second = np.random.default_rng(0).normal(size=(2, 30))
+    first[3] = second[7] = np.nan
+    expected = stats.ttest_rel(first, second, nan_policy="omit")
+    test = paired_t_test(first, second)
+    assert (test.images, test.t, test.p) == pytest.approx((28, expected.statistic, expected.pvalue))
+
+
+def test_t_test_without_spread_or_images():
+    values = np.arange(3.0)
+    assert paired_t_test(values, values) == (3, 0, 0, 1)
+    assert paired_t_test(values + 1, values) == (3, 1, None, 0)
+    assert paired_t_test(values[1:2], values[:1]) == (1, 1, None, None)
+
+
+def captioned(image_id, caption="un café"):
+    return Scene(id=image_id, width=9, height=9, caption=caption)
+
+
+def test_coco_results_have_integer_ids(tmp_path):
+    ids = [1, "2", "000000000003.jpg", "val2014/COCO_val2014_000000000004.jpg"]
+    write_coco_results(map(captioned, ids), tmp_path / "results.json")
+    expected = [{"image_id": number, "caption": "un café"} for number in (1, 2, 3, 4)]
+    assert json.loads((tmp_path / "results.json").read_text()) == expected
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (captioned("holiday_2.jpg"), "has no COCO id"),
+        (captioned("0001.jpg"), "both have the COCO id 1"),
+        (captioned(2, None), "no predicted caption"),
+    ],
+)
+def test_coco_results_are_whole_or_absent(tmp_path, second, message):
+    with pytest.raises(UserError, match=message):
+        write_coco_results([captioned(1), second], tmp_path / "results.json")
+    assert not list(tmp_path.iterdir())
