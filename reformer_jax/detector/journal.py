@@ -1,0 +1,88 @@
+"""A scene file that grows a line at a time, so that a stopped extraction can go on where it was."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from reformer_jax.errors import UserError
+from reformer_jax.formats.scene_file import scene_to_json
+from reformer_jax.scene import Scene
+
+_REMEDY = "Name another file with --out, or delete this one to start again"
+
+
+class Journal:
+    """`finished` has the boxes of each scene that earlier runs wrote, by id. Use `open_journal`."""
+
+    def __init__(self, path: Path, feature_source: str) -> None:
+        self.finished: dict[str | int, np.ndarray] = {}
+        self._path = path
+        self._features = path.with_name(f"{path.name}.features")
+        self._count = 0
+        if path.exists():
+            self._resume(feature_source)
+        self._features.mkdir(exist_ok=True)
+        path.touch()
+
+    def append(self, scene: Scene) -> None:
+        """Saves the features first, so that a whole line never names a file that is not whole."""
+        assert scene.features is not None
+        name = self._feature_name(self._count)
+        np.save(self._path.parent / name, scene.features)
+        with self._path.open("a", encoding="utf-8", newline="\n") as file:
+            file.write(json.dumps(scene_to_json(scene) | {"features": name}) + "\n")
+        self._count += 1
+
+    def _feature_name(self, index: int) -> str:
+        return f"{self._features.name}/{index:06}.npy"
+
+    def _resume(self, feature_source: str) -> None:
+        whole_bytes = 0
+        with self._path.open("rb") as file:
+            for line in file:
+                if (
+                    not line.endswith(b"\n")
+                    and (self._path.parent / self._feature_name(self._count)).exists()
+                ):
+                    break  # The run was stopped while it wrote this line.
+                self._take(line, feature_source)
+                whole_bytes += len(line)
+        os.truncate(self._path, whole_bytes)
+
+    def _take(self, line: bytes, feature_source: str) -> None:
+        place = f"{self._path}, line {self._count + 1}"
+        try:
+            fields = json.loads(line)
+            source, features = fields["feature_source"], fields["features"]
+            self.finished[fields["id"]] = np.array(fields["boxes"], np.float32).reshape(-1, 4)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{place} was not written by extract. {_REMEDY}.") from error
+        if source != feature_source:
+            raise UserError(
+                f"{place} has features from {source!r}, and this run makes {feature_source!r}. {_REMEDY}."
+            )
+        if features != self._feature_name(self._count) or not (self._path.parent / features).is_file():
+            raise UserError(f"{place}: the file or its features were changed after extract ran. {_REMEDY}.")
+        self._count += 1
+
+
+@contextlib.contextmanager
+def open_journal(path: Path, feature_source: str) -> Iterator[Journal]:
+    """Holds `path` against other runs, with a lock that ends with the process."""
+    try:
+        if path.exists() and not path.is_file():
+            raise UserError(f"{path} is not a file. Give --out a name such as scenes.jsonl.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=0):
+            yield Journal(path, feature_source)
+    except filelock.Timeout as error:
+        raise UserError(f"another run is writing {path}. Give each shard an --out of its own.") from error
+    except OSError as error:
+        raise UserError(
+            f"{path} cannot be written: {error.strerror or error}. Make room and run again, or name another."
+        ) from error

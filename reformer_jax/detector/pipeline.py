@@ -1,0 +1,137 @@
+"""`Detector`: reads photographs, runs the network on them, and makes scenes of what it finds."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+from jaxtyping import UInt8
+
+from reformer_jax.detector import regions
+from reformer_jax.detector.checkpoint import WEIGHTS_VARIABLE, load_checkpoint
+from reformer_jax.detector.network import Network, Output
+from reformer_jax.detector.recipe import DEFAULT_SIZE, Recipe
+from reformer_jax.errors import UserError
+from reformer_jax.formats.photos import Photo, photo_id, read_photo
+from reformer_jax.scene import Scene
+
+OnError = Callable[[UserError], object] | None
+
+_BATCHES_READ_AHEAD = 8
+_READERS = 4
+
+
+class Detector:
+    """DETR ResNet-50.
+
+    Args:
+        weights: A folder with `config.json` and `model.safetensors`. By default the folder named in
+            REFORMER_JAX_DETECTOR_WEIGHTS, or else the model hub's `facebook/detr-resnet-50`.
+        size: Photographs are resized to about `size` squared pixels.
+    """
+
+    def __init__(self, weights: str | os.PathLike[str] | None = None, *, size: int = DEFAULT_SIZE) -> None:
+        checkpoint = load_checkpoint(weights)
+        self._recipe = Recipe(size, checkpoint.digest)
+        self._origin = checkpoint.tensors.origin
+        self._class_names = np.array(checkpoint.class_names)
+        self._network = Network(checkpoint)
+
+    @classmethod
+    def from_source(
+        cls, feature_source: str | None, weights: str | os.PathLike[str] | None = None
+    ) -> "Detector":
+        """The detector that made the features of that name, or a `UserError` that says why there is none."""
+        recipe = Recipe.parse(feature_source)
+        detector = cls(weights, size=recipe.size)
+        if detector._recipe != recipe:
+            raise UserError(
+                f"features from {feature_source!r} need weights whose SHA-256 begins {recipe.digest}, and "
+                f"that of {detector._origin} begins {detector._recipe.digest}. Name the folder with the "
+                f"right ones in {WEIGHTS_VARIABLE}."
+            )
+        return detector
+
+    @property
+    def feature_source(self) -> str:
+        return str(self._recipe)
+
+    def detect(
+        self, photos: Iterable[Photo], *, on_error: OnError = None, batch_size: int | None = None
+    ) -> Iterator[Scene]:
+        """A scene for each photograph, in order: the whole image, then 9 to 49 detections, best first.
+
+        Args:
+            photos: Paths, PIL images or arrays. A scene's id is the file's name, or else the position.
+            on_error: Gets the error of each unreadable photograph, and the rest go on. Without it, the
+                error is raised.
+            batch_size: Photographs in one call of the network.
+        """
+        for scene, output in self._run(((photo, None) for photo in photos), on_error, batch_size):
+            yield self._with_detections(scene, output)
+
+    def pool(
+        self, pairs: Iterable[tuple[Photo, Scene]], *, on_error: OnError = None, batch_size: int | None = None
+    ) -> Iterator[Scene]:
+        """Each scene with features for its own boxes, from its photograph, which may be a scaled copy."""
+        for scene, output in self._run(pairs, on_error, batch_size):
+            yield self._with_features(scene, output)
+
+    def _run(
+        self, pairs: Iterable[tuple[Photo, Scene | None]], on_error: OnError, batch_size: int | None
+    ) -> Iterator[tuple[Scene, Output]]:
+        if batch_size is None:
+            batch_size = 4 if jax.default_backend() == "cpu" else 16
+        if batch_size < 1:
+            raise UserError(f"the batch size is {batch_size}. Give 1 or more.")
+        readers = ThreadPoolExecutor(_READERS)
+        readings = (readers.submit(self._read, position, *pair) for position, pair in enumerate(pairs))
+        try:
+            upcoming = list(itertools.islice(readings, _BATCHES_READ_AHEAD * batch_size))
+            while window := upcoming:
+                upcoming = list(itertools.islice(readings, len(window)))
+                readable = []
+                for reading in window:
+                    try:
+                        readable.append(reading.result())
+                    except UserError as error:
+                        if on_error is None:
+                            raise
+                        on_error(error)
+                outputs = self._network([pixels for _, pixels in readable], batch_size)
+                yield from zip((scene for scene, _ in readable), outputs, strict=True)
+        finally:
+            readers.shutdown(cancel_futures=True)
+
+    def _read(
+        self, position: int, photo: Photo, scene: Scene | None
+    ) -> tuple[Scene, UInt8[np.ndarray, "height width 3"]]:
+        image = read_photo(photo)
+        name, (width, height) = photo_id(photo, position), image.size
+        if scene is None:
+            scene = Scene(id=name, width=width, height=height)
+        elif abs(np.log(scene.width * height / (scene.height * width))) > 0.02 + 1 / min(width, height):
+            raise UserError(
+                f"photograph {name!r} is {width} x {height} when upright, but the boxes of image "
+                f"{scene.id!r} are for {scene.width} x {scene.height}. Give boxes for the upright picture."
+            )
+        return scene, self._recipe.pixels(image)
+
+    def _with_detections(self, scene: Scene, output: Output) -> Scene:
+        # COCO's ids have gaps, which the checkpoint fills with "N/A".
+        probabilities = np.where(self._class_names == "N/A", -1, output.probabilities[:, :-1])
+        boxes, classes, scores = output.boxes.clip(0, 1), probabilities.argmax(1), probabilities.max(1)
+        chosen = regions.choose_detections(boxes, classes, scores)
+        corners = np.vstack([[0, 0, 1, 1], boxes[chosen]]) * ([scene.width, scene.height] * 2)
+        scene = scene.replace(
+            boxes=corners.round(2),
+            labels=[regions.WHOLE_IMAGE, *self._class_names[classes[chosen]]],
+            scores=np.append(1, scores[chosen]).round(4),
+        )
+        return self._with_features(scene, output)
+
+    def _with_features(self, scene: Scene, output: Output) -> Scene:
+        features = regions.pool_features(output.feature_map, scene.boxes / ([scene.width, scene.height] * 2))
+        return scene.replace(features=features.astype(np.float16), feature_source=self.feature_source)

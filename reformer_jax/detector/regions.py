@@ -1,0 +1,68 @@
+"""From DETR's hundred guesses to an image's regions, and a feature for each. Boxes here are fractions."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+MIN_REGIONS, MAX_REGIONS = 10, 50
+# The label of the region that covers everything. Grass, snow and water are no class of COCO's.
+WHOLE_IMAGE = "scene"
+
+_CONFIDENT = 0.5
+_DUPLICATE_OVERLAP = 0.7
+_DOUBTFUL_OVERLAP = 0.5
+
+
+def choose_detections(
+    boxes: Float[np.ndarray, "queries 4"],
+    classes: Int[np.ndarray, " queries"],
+    scores: Float[np.ndarray, " queries"],
+) -> Int[np.ndarray, " chosen"]:
+    """Every distinct confident detection, then doubtful ones of new places if too few; best first.
+
+    One region is left free for the whole image.
+    """
+    least, most = MIN_REGIONS - 1, MAX_REGIONS - 1
+    overlaps = _overlaps(boxes)
+    duplicates = (overlaps > _DUPLICATE_OVERLAP) & (classes[:, None] == classes)
+    ranking = np.argsort(-scores, kind="stable")
+    chosen: list[int] = []
+    for query in ranking:
+        confident = scores[query] >= _CONFIDENT
+        if len(chosen) >= (most if confident else least):
+            break
+        repeats = duplicates[query, chosen] if confident else overlaps[query, chosen] > _DOUBTFUL_OVERLAP
+        if not repeats.any():
+            chosen.append(query)
+    # On a blank picture all the guesses may be one box.
+    chosen += [query for query in ranking if query not in chosen][: max(least - len(chosen), 0)]
+    return ranking[np.isin(ranking, chosen)]
+
+
+def pool_features(
+    feature_map: Float[np.ndarray, "y x channels"], boxes: Float[np.ndarray, "regions 4"]
+) -> Float[np.ndarray, "regions channels"]:
+    """Each channel's root mean square over each box, scaled so that a feature's own is 1.
+
+    A cell counts by the area that it shares with the box, so a feature changes smoothly with its box.
+    Squaring keeps what fills only part of a box, such as a shirt's colour, better than a mean does.
+    """
+    rows, columns, channels = feature_map.shape
+    shares = _shares(boxes[:, 1::2], rows)[:, :, None] * _shares(boxes[:, 0::2], columns)[:, None, :]
+    energy = shares.reshape(-1, rows * columns).astype(np.float32) @ feature_map.reshape(-1, channels) ** 2
+    return np.sqrt(energy / (energy.mean(axis=1, keepdims=True) + 1e-12))
+
+
+def _shares(spans: Float[np.ndarray, "regions 2"], cells: int) -> Float[np.ndarray, "regions cells"]:
+    """How much of each span lies in each cell. One that is empty or outside takes the nearest cell."""
+    sliver = 1e-3
+    starts = np.clip(spans[:, :1].astype(np.float64) * cells, 0, cells - sliver)
+    ends = np.clip(spans[:, 1:].astype(np.float64) * cells, starts + sliver, cells)
+    return np.diff(np.clip(np.arange(cells + 1), starts, ends), axis=1) / (ends - starts)
+
+
+def _overlaps(boxes: Float[np.ndarray, "queries 4"]) -> Float[np.ndarray, "queries queries"]:
+    """Intersection over union."""
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    shared = (np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)).clip(0).prod(axis=-1)
+    areas = (ends - starts).prod(axis=-1)
+    return shared / (areas[:, None] + areas - shared + 1e-12)

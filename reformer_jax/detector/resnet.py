@@ -1,0 +1,65 @@
+"""A bottleneck ResNet (He et al. 2016) for inference. It knows nothing of the detector on top of it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, UInt8
+
+from reformer_jax.detector.checkpoint import Tensors
+
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+class FoldedConv(nnx.Module):
+    """A convolution with the frozen batch norm that follows it folded into kernel and bias."""
+
+    def __init__(self, conv: Tensors, norm: Tensors, stride: int = 1) -> None:
+        scale = norm["weight"] / np.sqrt(norm["running_var"] + 1e-5)
+        self.kernel = nnx.Param(conv["weight"].transpose(2, 3, 1, 0) * scale)
+        self.bias = nnx.Param(norm["bias"] - norm["running_mean"] * scale)
+        self.stride = stride
+
+    def __call__(self, x: Float[Array, "batch y x inputs"]) -> Float[Array, "batch y2 x2 outputs"]:
+        kernel, stride = self.kernel.get_value(), self.stride
+        if len(kernel) == 1:  # XLA's matmul is quicker on a CPU than its convolution.
+            x = x[:, ::stride, ::stride] @ kernel[0, 0]
+        else:
+            padding = [(len(kernel) // 2,) * 2] * 2
+            layout = ("NHWC", "HWIO", "NHWC")
+            x = jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
+        return x + self.bias.get_value()
+
+
+class Bottleneck(nnx.Module):
+    def __init__(self, tensors: Tensors, stride: int) -> None:
+        self.narrow = FoldedConv(tensors / "conv1", tensors / "bn1")
+        self.mix = FoldedConv(tensors / "conv2", tensors / "bn2", stride)
+        self.widen = FoldedConv(tensors / "conv3", tensors / "bn3")
+        shortcut = tensors / "downsample"
+        self.shortcut = FoldedConv(shortcut / 0, shortcut / 1, stride) if "downsample" in tensors else None
+
+    def __call__(self, x: Float[Array, "batch y x inputs"]) -> Float[Array, "batch y2 x2 outputs"]:
+        residual = self.widen(nnx.relu(self.mix(nnx.relu(self.narrow(x)))))
+        return nnx.relu(residual + (self.shortcut(x) if self.shortcut else x))
+
+
+class ResNet(nnx.Module):
+    """Built from tensors named as in torchvision and timm, which also give its depth and widths."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        self.stem = FoldedConv(tensors / "conv1", tensors / "bn1", stride=2)
+        self.blocks = nnx.List(
+            Bottleneck(block, stride=2 if stage > 1 and index == 0 else 1)
+            for stage in (1, 2, 3, 4)
+            for index, block in enumerate((tensors / f"layer{stage}").numbered())
+        )
+
+    def __call__(self, pixels: UInt8[Array, "batch height width 3"]) -> Float[Array, "batch y x channels"]:
+        """The last stage's feature map, with a cell for every 32 by 32 pixels."""
+        x = (pixels.astype(jnp.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+        x = nnx.max_pool(nnx.relu(self.stem(x)), (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for block in self.blocks:
+            x = block(x)
+        return x
