@@ -7,6 +7,12 @@ import importlib
 from typing import Any
 
 _HOMES = {
+    "Model": "inference.model",
+    "load": "inference.model",
+    "load_config": "config_files",
+    "read_scenes": "formats.scene_file",
+    "write_scenes": "formats.scene_file",
+    "train": "training.run",
     "Relation": "scene",
     "Scene": "scene",
     "UserError": "errors",

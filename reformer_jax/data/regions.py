@@ -1,0 +1,42 @@
+"""Scenes as the network's input. Training, evaluation and prediction all come through here."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from reformer_jax.card import Card
+from reformer_jax.model.inputs import NO_LABEL, Regions
+from reformer_jax.scene import Scene
+
+
+def kept_boxes(scene: Scene, limit: int) -> Int[np.ndarray, " kept"]:
+    """The boxes that the model sees, in their order: past the limit, the most confident, then the largest."""
+    if len(scene.boxes) <= limit:
+        return np.arange(len(scene.boxes))
+    area = (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
+    scores = np.zeros_like(area) if scene.scores is None else scene.scores
+    return np.sort(np.lexsort((*scene.boxes.T, -area, -scores))[:limit])
+
+
+def to_regions(scenes: Sequence[Scene], card: Card, shape: tuple[int, int], with_features: bool) -> Regions:
+    """Pads to `shape`, which is (rows, regions). Features are float16, as in a packed data set."""
+    boxes = np.zeros((*shape, 4), np.float32)
+    mask = np.zeros(shape, bool)
+    labels = np.full(shape, NO_LABEL, np.int32)
+    features = np.zeros((*shape, card.feature_dim), np.float16) if with_features else None
+    for row, scene in enumerate(scenes):
+        count = min(len(scene.boxes), card.max_regions)
+        kept = slice(None) if count == len(scene.boxes) else kept_boxes(scene, card.max_regions)
+        mask[row, :count] = True
+        boxes[row, :count] = scene.boxes[kept] / np.array([scene.width, scene.height] * 2)
+        if scene.labels and card.config.use_labels:
+            labels[row, :count] = np.array(card.label_ids(scene.labels))[kept]
+        if features is not None and scene.features is not None and count:
+            features[row, :count] = scene.features[kept]
+    return Regions(boxes.clip(0, 1), mask, labels, features)  # type: ignore[arg-type]
+
+
+def round_up(count: int, multiple: int) -> int:
+    """The first positive multiple that holds `count`."""
+    return max(-(-int(count) // multiple), 1) * multiple

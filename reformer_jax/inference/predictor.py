@@ -1,0 +1,99 @@
+"""From scenes to predicted scenes, a batch at a time."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reformer_jax.card import FIRST_LABEL, FIRST_PREDICATE, Card
+from reformer_jax.data.regions import kept_boxes, to_regions
+from reformer_jax.inference import programs
+from reformer_jax.model.network import Weights
+from reformer_jax.scene import Relation, Scene
+from reformer_jax.sharding import Placement
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What to predict, and the padded shape to do it at. Each distinct request compiles once."""
+
+    rows: int  # on this host
+    regions: int
+    with_features: bool
+    beams: int  # 0 for no caption
+    graph: bool
+    several_a_pair: bool = False  # Adds what ngR@K needs.
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor:
+    """A card with its weights on the devices."""
+
+    card: Card
+    weights: Weights
+    placement: Placement
+    dtype: jnp.dtype
+
+    def __call__(self, scenes: Sequence[Scene], request: Request) -> list[Scene]:
+        """Every host calls this together, each with up to `request.rows` scenes of its own."""
+        shape = request.rows, request.regions
+        regions = to_regions(scenes, self.card, shape, request.with_features)
+        kept = [kept_boxes(scene, self.card.max_regions) for scene in scenes]
+        box_scores = np.ones(shape, np.float32)
+        for row, (scene, boxes) in enumerate(zip(scenes, kept, strict=True)):
+            if self._names_boxes(scene):
+                box_scores[row] = -1
+            elif scene.scores is not None:
+                box_scores[row, : len(boxes)] = scene.scores[boxes].clip(min=0)
+        outputs = programs.predict(
+            self.weights,
+            *self.placement.put_rows((regions, box_scores)),
+            blueprint=self.card.blueprint(self.dtype),
+            placement=self.placement,
+            beams=request.beams,
+            graph=request.graph,
+        )
+        outputs = self.placement.get_rows(outputs)
+        return [
+            self._scene(scene, kept[row], jax.tree.map(lambda x, row=row: x[row], outputs), request)
+            for row, scene in enumerate(scenes)
+        ]
+
+    def _names_boxes(self, scene: Scene) -> bool:
+        return scene.labels is None and "labels" in self.card.outputs
+
+    def _scene(self, scene: Scene, kept: np.ndarray, outputs: programs.Outputs, request: Request) -> Scene:
+        caption, relations, labels, scores = None, None, scene.labels, scene.scores
+        if outputs.tokens is not None:
+            caption = " ".join(self.card.caption_words(outputs.tokens.tolist()))
+        if (graph := outputs.graph) is not None:
+            relations = self._relations(graph.one_a_pair, kept)
+            if request.several_a_pair:
+                relations = list(dict.fromkeys(relations + self._relations(graph.unconstrained, kept)))
+            if self._names_boxes(scene):
+                names = np.full(len(scene.boxes), "unknown", object)
+                names[kept] = [self.card.labels[i - FIRST_LABEL] for i in graph.labels[: len(kept)]]
+                labels, scores = names.tolist(), np.zeros(len(names))
+                scores[kept] = graph.label_scores[: len(kept)]
+        return Scene(
+            id=scene.id,
+            width=scene.width,
+            height=scene.height,
+            boxes=scene.boxes,
+            labels=labels,
+            scores=scores,
+            relations=relations,
+            caption=caption,
+        )
+
+    def _relations(self, ranked: programs.Ranked, kept: np.ndarray) -> list[Relation]:
+        boxes, names = kept.tolist(), self.card.predicates
+        return [
+            Relation(boxes[subject], names[predicate - FIRST_PREDICATE], boxes[target], probability)
+            for (subject, predicate, target), probability in zip(
+                ranked.triples.tolist(), ranked.probabilities.tolist(), strict=True
+            )
+            if probability >= 0
+        ]

@@ -1,0 +1,1 @@
+"""The network. It knows arrays only: nothing of files, training or text."""

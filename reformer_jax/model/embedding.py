@@ -1,0 +1,45 @@
+"""The pre-processing layer: a region's feature, box and label as one vector."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from reformer_jax.model import geometry
+from reformer_jax.model.inputs import Regions
+from reformer_jax.model.layers import FeedForward, Parts
+from reformer_jax.model.noise import NO_NOISE
+
+LABEL_STD = 0.5
+
+
+class RegionEmbedding(nnx.Module):
+    """v = f([feature; box; label]) of ReFormer 3.3.1. With the feature alone it is ORT's input layer.
+
+    The map of the concatenation is a sum of three maps, so an absent input costs nothing, and a later
+    stage can add one.
+    """
+
+    def __init__(self, parts: Parts, feature_dim: int, labels: int) -> None:
+        config = parts.config
+        self.bias = nnx.Param(jnp.zeros(config.width))
+        self.config = config
+        if config.use_features:
+            self.from_feature = parts.linear(feature_dim, config.width, bias=False)
+        if config.use_boxes:
+            self.box = FeedForward(parts, 9, config.box_width, config.box_width)
+            self.from_box = parts.linear(config.box_width, config.width, bias=False)
+        if config.use_labels:
+            self.label_table = parts.table(labels, config.label_width, LABEL_STD)
+            self.from_label = parts.linear(config.label_width, config.width, bias=False)
+
+    def __call__(self, regions: Regions) -> Float[Array, "batch regions width"]:
+        v = jnp.broadcast_to(self.bias[...], (*regions.mask.shape, self.config.width))
+        if self.config.use_features and regions.features is not None:
+            v += self.from_feature(regions.features)
+        if self.config.use_boxes:
+            v += self.from_box(self.box(geometry.box_vector(regions.boxes), NO_NOISE))
+        if self.config.use_labels:
+            v += self.from_label(jnp.take(self.label_table[...], regions.labels, axis=0, mode="clip"))
+        return jnp.where(regions.mask[..., None], jax.nn.relu(v), 0)

@@ -1,0 +1,57 @@
+"""The sizes and schedules that the shipped configs share. Each config adds its architecture."""
+
+from typing import Any
+
+
+def for_stages(*stages: str, **settings: Any) -> dict[str, Any]:
+    """The same settings under each stage's name."""
+    return {f"{stage}.{key}": value for stage in stages for key, value in settings.items()}
+
+
+SMALL = {
+    "model.width": 128,
+    "model.heads": 4,
+    "model.ffn_width": 256,
+    "model.encoder_layers": 2,
+    "model.decoder_layers": 2,
+    "model.box_width": 64,
+    "model.label_width": 128,
+    "model.tie_embeddings": True,
+    "data.min_word_count": 4,
+    "data.max_regions": 32,
+    "data.buckets": 2,
+    **for_stages("relations", "captions", "scst", schedule="linear", clip_norm=1.0),
+    **for_stages("relations", "captions", learning_rate=2e-3, warmup_steps=50, weight_decay=0.05),
+    "relations.epochs": 6,
+    "captions.epochs": 10,
+    "scst.epochs": 6,
+    "scst.learning_rate": 2e-4,
+    "checkpoint_every": 250,
+}
+
+DEMO = {
+    **SMALL,
+    "model.width": 64,
+    "model.ffn_width": 128,
+    "model.box_width": 32,
+    "model.label_width": 32,
+    "data.min_word_count": 1,
+    "data.buckets": 1,
+    **for_stages("relations", "captions", learning_rate=4e-3, warmup_steps=20),
+    "relations.epochs": 5,
+    "captions.epochs": 10,
+    "scst.epochs": 2,
+}
+
+# ReFormer, section 4.2.1. The schema's defaults are its sizes. It gives no batch size and no epochs.
+REFORMER_PAPER = {
+    "data.min_word_count": 5,
+    "data.max_regions": 50,
+    **for_stages("relations", "captions", learning_rate=(512 * 10_000) ** -0.5, warmup_steps=10_000),
+    **for_stages("scst", learning_rate=5e-6, schedule="constant"),
+    **for_stages("relations", "captions", "scst", batch_size=64),  # ours: divides over a slice
+    "relations.epochs": 15,  # ours
+    "captions.epochs": 20,  # ours
+    "scst.epochs": 20,  # ours
+    "beam_size": 5,  # ours
+}
