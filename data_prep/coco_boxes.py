@@ -1,0 +1,28 @@
+"""COCO captions with COCO's own labelled boxes as the regions. It needs neither photographs nor features."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from data_prep import recipe
+from reformer_jax.data.packing import pack
+from reformer_jax.formats import read_captions
+
+
+def prepare(args: argparse.Namespace) -> None:
+    captions = recipe.need(args.downloads, "captions_*.json")
+    args.regions = args.regions or recipe.need(args.downloads, "instances_*.json")
+    lists = {name: recipe.find(args.downloads, f"{name}.txt") for name in ("train", "val", "test")}
+    splits: dict[str, list] = {name: files for name, files in lists.items() if files}
+    for file in () if splits else captions:  # Without lists, COCO's own split.
+        ids = dict.fromkeys(image_id for image_id, _ in read_captions(file))
+        splits.setdefault("val" if file.name.startswith("captions_val") else "train", []).extend(ids)
+    pack(args.out, captions=captions, splits=splits, **recipe.options(args))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return recipe.run(prepare, recipe.parser(__doc__).parse_args(argv))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,121 @@
+"""`pack`: the files that users hold, joined by image id into a data set."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from etils import epath
+from tqdm import tqdm
+
+from reformer_jax.data import writing
+from reformer_jax.data.records import Dataset
+from reformer_jax.errors import UserError
+from reformer_jax.formats import sources
+from reformer_jax.formats.context import Context
+from reformer_jax.formats.join import join
+from reformer_jax.formats.piece import Piece
+from reformer_jax.formats.report import Report
+from reformer_jax.formats.sources import Inputs, PathLike, Source
+from reformer_jax.scene import Scene
+
+logger = logging.getLogger(__name__)
+
+Splits = Mapping[str, PathLike | Iterable[PathLike | int]]
+
+
+def pack(
+    out: epath.PathLike,
+    scenes: Inputs = None,
+    *,
+    regions: Inputs = None,
+    captions: Inputs = None,
+    graphs: Inputs = None,
+    detections: Inputs = None,
+    sizes: Inputs = None,
+    splits: Splits | None = None,
+    labels: PathLike | None = None,
+    feature_source: str | None = None,
+    skip_bad: bool = False,
+    report: Report | None = None,
+) -> Dataset:
+    """Joins files by image id, and writes them to the folder `out` as a data set.
+
+    Each input is a path, several paths, or an iterable of `Scene`s. Formats are recognised by content.
+
+    Args:
+        out: A local folder or a gs:// one. A data set already there is replaced once the new one is whole.
+        scenes: Scene files.
+        regions: Boxes with features or labels. Beside `graphs`, they must be the true boxes.
+        captions: Reference captions.
+        graphs: True boxes, labels and relations.
+        detections: A detector's regions. They become the input, and the graph becomes each scene's `truth`.
+        sizes: Image sizes, for formats that lack them.
+        splits: For each split a file that lists its images, or the ids themselves. If nothing names a split,
+            every image goes to "train".
+        labels: A file that names class numbers.
+        feature_source: The extractor's name, in place of the one that the format implies.
+        skip_bad: Whether to leave bad input out, and list it, rather than raise `UserError`.
+        report: Notes that a recipe has made so far, to be saved with the data set. It overrides `skip_bad`.
+    """
+    report = report or new_report(skip_bad)
+    given = {"scenes": scenes, "regions": regions, "captions": captions, "graphs": graphs}
+    joined = joined_scenes(given | {"detections": detections, "sizes": sizes}, report, splits, labels)
+    bar = tqdm(joined, "Packing", unit=" images", leave=False, disable=None)
+    writing.write_dataset(out, _storable(bar, report, feature_source), report)
+    report.log()
+    dataset = Dataset(out)
+    counts = ", ".join(f"{len(dataset.split(name)):,} {name}" for name in dataset.splits)
+    logger.info("Packed %s images into %s.", counts, dataset.path)
+    return dataset
+
+
+def new_report(skip_bad: bool) -> Report:
+    """A report whose errors point to `--skip-bad`."""
+    return Report(skip_bad, advice="Or pass --skip-bad to leave out whatever is bad.")
+
+
+def joined_scenes(
+    inputs: Mapping[str, Inputs], report: Report, splits: Splits | None = None, labels: PathLike | None = None
+) -> Iterator[tuple[str, Scene]]:
+    """What `pack` would write, with the place of each scene. `inputs` has the names of its arguments."""
+    paths = {role: sources.paths_in(given) for role, given in inputs.items()}
+    if not any(listed for role, listed in paths.items() if role != "sizes"):
+        raise UserError(
+            "There is nothing to pack. After OUT, name scene files, --regions, --captions or --graphs."
+        )
+    opened = {
+        role: (sources.open_sizes if role == "sizes" else sources.open_sources)(listed)
+        for role, listed in paths.items()
+    }
+    for name, members in (splits or {}).items():
+        writing.check_split_name(name)
+        opened[f"split {name}"] = _split_sources(name, members)
+    files = [path for listed in paths.values() for path in listed if isinstance(path, Path)]
+    return join(opened, Context(report, Path(labels) if labels else None, files))
+
+
+def _split_sources(name: str, members: PathLike | Iterable[PathLike | int]) -> list[Source]:
+    """In a list, a `Path` is a file of ids and anything else is an id."""
+    items = [Path(members)] if isinstance(members, str | os.PathLike) else list(members)
+    listed = [
+        Source(str(item), sources.ID_LIST, Path(item)) for item in items if isinstance(item, os.PathLike)
+    ]
+    place = f"the split {name}"
+    pieces = [Piece(item, place).checked() for item in items if not isinstance(item, os.PathLike)]
+    ids = sources.Format("a list of ids", lambda data, _: iter(data))
+    return [*listed, Source(place, ids, pieces)] if pieces else listed
+
+
+def _storable(joined: Iterable[tuple[str, Scene]], report: Report, source: str | None) -> Iterator[Scene]:
+    features = writing.FeatureKind()
+    for place, scene in joined:
+        with report.guard(place, scene.id):
+            if scene.caption is not None and not scene.captions:
+                report.note('scenes with a predicted "caption" but no "captions" to train on', scene.id)
+            yield writing.storable(_from_source(scene, source) if source else scene, features)
+
+
+def _from_source(scene: Scene, source: str) -> Scene:
+    truth = scene.truth and _from_source(scene.truth, source)
+    return scene.replace(truth=truth, feature_source=None if scene.features is None else source)

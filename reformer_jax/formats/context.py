@@ -1,0 +1,90 @@
+"""`Context`: what a reader needs beside its own file, which is a report and the names behind class numbers."""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from reformer_jax.errors import UserError
+from reformer_jax.formats import json_stream, text
+from reformer_jax.formats.report import Report
+
+logger = logging.getLogger(__name__)
+
+_BOTTOM_UP_NAMES = "objects_vocab.txt"
+
+
+@dataclasses.dataclass
+class Context:
+    """Shared by the readers of one run.
+
+    Attributes:
+        labels: The file that names class numbers, if the user gave one.
+        files: Every input, among which a format looks for its companions.
+        categories: Class names met in COCO files so far, which detection results lack.
+    """
+
+    report: Report
+    labels: Path | None = None
+    files: Sequence[Path] = ()
+    categories: dict[int, str] = dataclasses.field(default_factory=dict)
+    _names: dict[Path, Mapping[int, str]] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.labels:
+            self._names[self.labels] = read_names(self.labels)
+
+    def class_names(self, path: Path, numbers: Iterable[int], *, coco: bool = False) -> list[str]:
+        """The names of the classes that the file at `path` gives by number."""
+        source = self.labels or path.parent / _BOTTOM_UP_NAMES
+        names: Mapping[int, str] = self.categories if coco and not self.labels else self._read(source)
+        if not names:
+            kind = "classes left as numbers, such as #7; name them with --labels"
+            if kind not in self.report.counts:
+                self.report.note(kind, path)
+            return [f"#{number}" for number in numbers]
+        try:
+            return [names[number] for number in numbers]
+        except KeyError as error:
+            raise UserError(
+                f"it has the class {error}, and the names run from {min(names)} to {max(names)} without it. "
+                "Give the detector's own list with --labels."
+            ) from None
+
+    def _read(self, source: Path) -> Mapping[int, str]:
+        if source not in self._names:
+            self._names[source] = read_names(source) if source.is_file() else {}
+            if self._names[source]:
+                logger.info("Class names come from %s.", source)
+        return self._names[source]
+
+    def companion(self, path: Path, pattern: str) -> Path:
+        """The input whose name matches `pattern`, or else such a file beside `path`."""
+        found = [file for file in self.files if file.match(pattern) and file != path]
+        found.sort(key=lambda file: file.parent != path.parent)
+        found = found or sorted(path.parent.glob(pattern))
+        if not found:
+            raise UserError(
+                f"{path} needs {pattern.replace('*', '')}. Put it in that folder, or name it too."
+            )
+        return found[0]
+
+
+def read_names(path: Path) -> dict[int, str]:
+    """Class names by number: lines or a JSON list counted from 0, a JSON object, or COCO's categories."""
+    if next(text.chunks(path)).lstrip()[:1] not in ("[", "{"):
+        listed = [line.split(",")[0].strip().strip('"') for _, line in text.filled_lines(path)]
+        names = dict(enumerate(listed[1:] if listed[:1] == ["__background__"] else listed))
+    else:
+        names, report = {}, Report()
+        for key, value, place in json_stream.items(path, lists=("images", "annotations", "categories")):
+            with report.guard(place):
+                if key == "categories" or (key == "" and isinstance(value, dict)):
+                    names[int(value["id"])] = value["name"]
+                elif key == "" or key.isdecimal():
+                    names[int(key or len(names))] = value
+    if not names or not all(isinstance(name, str) for name in names.values()):
+        raise UserError(
+            f"{path} holds no class names. Give one a line, a JSON list, or a COCO instances file."
+        )
+    return names

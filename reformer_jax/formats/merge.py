@@ -1,0 +1,162 @@
+"""Makes one `Scene` of the `Piece`s of one image, and refuses pieces that contradict each other."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from reformer_jax.errors import UserError
+from reformer_jax.formats import arrays, scene_file
+from reformer_jax.formats.piece import Piece
+from reformer_jax.formats.report import Report
+from reformer_jax.scene import Scene
+
+Size = tuple[float, float]
+_NOMINAL_SIZE = (1000, 1000)
+
+
+def choose_size(regions: Sequence[Piece], others: Sequence[Piece], report: Report) -> Size:
+    """The size that came with the boxes, or else any other file's."""
+    sized = [piece for piece in (*regions, *others) if piece.size]
+    if sized:
+        if other := next((piece for piece in sized if piece.size != sized[0].size), None):
+            case = " and ".join(f"{_show(piece.size)} at {piece.place}" for piece in (sized[0], other))
+            report.note("images with two sizes, of which the first is kept", f"{sized[0].id}: {case}")
+        return sized[0].size  # type: ignore[return-value]
+    boxed = [piece for piece in regions if piece.boxes is not None]
+    fractions = [piece.boxes for piece in boxed if piece.relative]
+    pixels = [piece.boxes for piece in boxed if not piece.relative and np.size(piece.boxes)]  # type: ignore[arg-type]
+    if fractions and pixels and np.size(fractions[0]):  # Oscar's features and labels hold one box both ways.
+        with np.errstate(all="ignore"):
+            width, height = (pixels[0].max(axis=0) / fractions[0].max(axis=0))[2:].round().tolist()  # type: ignore[union-attr]
+        return width, height
+    if pixels:
+        raise UserError(
+            "no file gives its width and height. Add --sizes with COCO's annotations, Visual Genome's "
+            "image_data.json, a CSV of image,width,height, or the folder of photographs."
+        )
+    if regions:
+        report.note(f"images taken as {_show(_NOMINAL_SIZE)}; --sizes gives their true shape", regions[0].id)
+    return _NOMINAL_SIZE
+
+
+def combine(pieces: Sequence[Piece], size: Size, report: Report) -> Piece | None:
+    """One set of regions out of files that each hold a part, such as features here and boxes there."""
+    if not pieces:
+        return None
+    whole, *rest = (_in_pixels(piece, size) for piece in pieces)
+    for piece in rest:
+        if _count(piece) != _count(whole):
+            raise UserError(
+                f"it has {_count(whole)} boxes at {whole.place} but {_count(piece)} at {piece.place}. Files of one "
+                "kind must hold the same boxes: leave one out, or give detections with --detections."
+            )
+        added = False
+        for name in ("boxes", "labels", "scores", "features", "relations", "truth"):
+            ours, theirs = getattr(whole, name), getattr(piece, name)
+            if ours is None and theirs is not None:
+                setattr(whole, name, theirs)
+                added = True
+            elif theirs is not None and not _agree(name, ours, theirs, size):
+                raise UserError(
+                    f"it has different {name} at {whole.place} and {piece.place}. Keep one of them."
+                )
+        whole.feature_source = whole.feature_source or piece.feature_source
+        if not added:
+            report.note("repeated images kept once", f"{piece.id} at {piece.place}")
+    if whole.boxes is None:
+        raise UserError(
+            "it has features or labels but no boxes. Name the files with the boxes too, "
+            "as in --regions cocobu_att cocobu_box."
+        )
+    return whole
+
+
+def onto_graph(graph: Piece, regions: Piece, size: Size) -> Piece:
+    """The true graph with the features that were extracted on its boxes, in whichever order."""
+    true, given = np.asarray(graph.boxes), np.asarray(regions.boxes)
+    remedy = "If they are a detector's, give them with --detections rather than as regions."
+    if len(true) != len(given):
+        raise UserError(f"it has {len(given)} regions, but {len(true)} true boxes at {graph.place}. {remedy}")
+    rows = np.arange(len(true))
+    for row in np.flatnonzero(_distance(true, given) > _tolerance(size)):
+        distances = _distance(true[row], given)
+        if distances.min() > _tolerance(size):
+            raise UserError(
+                f"none of its regions is on the true box {true[row].tolist()} of {graph.place}. {remedy}"
+            )
+        rows[row] = distances.argmin()
+    if regions.features is None:
+        return graph
+    return dataclasses.replace(
+        graph, features=np.asarray(regions.features)[rows], feature_source=regions.feature_source
+    )
+
+
+def to_scene(piece: Piece, size: Size, **fields: object) -> Scene:
+    """The scene with the piece's regions."""
+    piece = _in_pixels(piece, size)
+    names = ("id", "labels", "scores", "features", "feature_source", "relations")
+    own = {name: getattr(piece, name) for name in names} | {
+        "boxes": [] if piece.boxes is None else piece.boxes
+    }
+    scene = Scene(width=size[0], height=size[1], **own | fields)  # type: ignore[arg-type]
+    scene_file.check_boxes(scene)
+    return scene
+
+
+def check_fit(piece: Piece, size: Size) -> None:
+    """Refuses a detector's boxes that lie far outside the image. True boxes often stray, and are let be."""
+    if piece.features is None or piece.relations is not None or not np.size(piece.boxes):  # type: ignore[arg-type]
+        return
+    reach, sides = np.asarray(piece.boxes)[:, 2:].max(axis=0), np.array(size)
+    swapped = (reach > 1.1 * sides + 2).any() and (reach <= sides[::-1] + 1).all()
+    if swapped or (reach > 2 * sides).any():
+        cause = (
+            "Width and height look swapped"
+            if swapped
+            else "The size is of a smaller copy, or another image's"
+        )
+        raise UserError(
+            f"it is {_show(size)}, but its boxes reach {_show(tuple(reach))}. {cause}: mend the size."
+        )
+
+
+def _in_pixels(piece: Piece, size: Size) -> Piece:
+    """A copy with its boxes in pixels and its features loaded."""
+    piece = dataclasses.replace(piece)
+    if piece.relative and piece.boxes is not None:
+        piece.boxes, piece.relative = np.asarray(piece.boxes) * np.tile(size, 2), False
+    if isinstance(piece.features, Path):
+        piece.features = arrays.load_npy(piece.features)
+        piece.checked()
+    return piece
+
+
+def _count(piece: Piece) -> int:
+    return next(len(part) for part in (piece.boxes, piece.labels, piece.features) if part is not None)  # type: ignore[arg-type]
+
+
+def _agree(name: str, ours: np.ndarray, theirs: np.ndarray, size: Size) -> bool:
+    if name == "boxes":
+        return bool((_distance(ours, theirs) <= _tolerance(size)).all())
+    if name in ("scores", "features"):
+        return np.array_equal(ours, theirs)
+    return name != "truth" and tuple(ours) == tuple(theirs)
+
+
+def _distance(
+    first: Float[np.ndarray, "... 4"], second: Float[np.ndarray, "... 4"]
+) -> Float[np.ndarray, "..."]:
+    return np.abs(first - second).max(axis=-1)
+
+
+def _tolerance(size: Size) -> float:
+    """Extractors round boxes as they rescale the image."""
+    return max(2, max(size) / 200)
+
+
+def _show(size: tuple[float, ...] | None) -> str:
+    return " x ".join(f"{side:g}" for side in size or ())

@@ -1,0 +1,142 @@
+"""Region features as rows of base64: bottom-up with 6 columns, LXMERT's 10, and Oscar's and VinVL's."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reformer_jax.errors import UserError
+from reformer_jax.formats import arrays, json_stream, text
+from reformer_jax.formats.context import Context
+from reformer_jax.formats.ids import id_from_text
+from reformer_jax.formats.piece import Piece, number, size_in
+
+BOTTOM_UP = "bottom-up"
+OSCAR = "oscar-vinvl"
+
+_ID = r'\s*"?[^\t]{1,500}?"?\s*'
+_NUMBER = r'\s*"?[0-9.]+"?\s*'
+_BASE64 = r"""\s*"?(?:b')?[A-Za-z0-9+/]{10}"""
+_BOTTOM_UP_ROW = re.compile(rf"{_ID}([\t,;]){_NUMBER}\1{_NUMBER}\1(?:{_NUMBER}\1)?{_BASE64}")
+_EMPTY_BOTTOM_UP_ROW = re.compile(rf"{_ID}([\t,;]){_NUMBER}\1{_NUMBER}\1+0\1\1$")
+_OSCAR_ROW = re.compile(rf'{_ID}\t(?:"?\{{\s*"|"?\[\s*[{{\]]|[0-9]+\t[A-Za-z0-9+/]{{32}})')
+_BOX_COLUMNS = 6  # Oscar's features end in x1/W, y1/H, x2/W, y2/H, w/W, h/H.
+
+
+def is_bottom_up(line: str) -> bool:
+    return bool(_BOTTOM_UP_ROW.match(line) or _EMPTY_BOTTOM_UP_ROW.match(line))
+
+
+def is_oscar(line: str) -> bool:
+    return bool(_OSCAR_ROW.match(line))
+
+
+def read_bottom_up(path: Path, context: Context) -> Iterator[Piece]:
+    """Both layouts. Width and height swap places between them."""
+    delimiter, columns = "", 0
+    for place, line in _rows(path, context, is_bottom_up):
+        if not delimiter and (row := _BOTTOM_UP_ROW.match(line) or _EMPTY_BOTTOM_UP_ROW.match(line)):
+            delimiter = row[1]
+        cells = [cell.strip().strip('"') for cell in line.split(delimiter or "\t")]
+        with context.report.guard(place, id_from_text(cells[0])):
+            # A row of 10 that is cut after 6 has base64 where the short layout has its count.
+            layout = 6 if len(cells) > 3 and re.fullmatch("[0-9.]+", cells[3]) else 10
+            if len(cells) < layout or any(cells[layout:]) or layout != (columns or layout):
+                raise UserError(
+                    f"the row has {len(cells)} columns, not {columns or '6 or 10'}. "
+                    "It is cut off, or runs into the next. Download the file again."
+                )
+            piece = (_six_columns if layout == 6 else _ten_columns)(cells, place, path, context)
+            columns = layout
+            yield piece.checked()
+
+
+def _six_columns(cells: list[str], place: str, _path: Path, _context: Context) -> Piece:
+    image_id, width, height, boxes, corners, features = cells[:6]
+    count = _count(boxes)
+    return Piece(
+        id_from_text(image_id),
+        place,
+        size=(number(width, "width"), number(height, "height")),
+        boxes=arrays.from_base64(corners, "boxes", "<f4", count, 4),
+        features=arrays.from_base64(features, "features", "<f4", count),
+        feature_source=BOTTOM_UP,
+    )
+
+
+def _ten_columns(cells: list[str], place: str, path: Path, context: Context) -> Piece:
+    image_id, height, width, classes, confidences, _attributes, _their_confidences, *rest = cells
+    piece, count = _six_columns([image_id, width, height, *rest], place, path, context), _count(rest[0])
+    numbers = arrays.from_base64(classes, "objects_id", "<i8", count, 1)
+    piece.labels = context.class_names(path, numbers[:, 0].tolist())
+    piece.scores = arrays.from_base64(confidences, "objects_conf", "<f4", count, 1)[:, 0]
+    return piece
+
+
+def read_oscar(path: Path, context: Context) -> Iterator[Piece]:
+    """Feature files, label files, image sizes, and the scene graph benchmark's `predictions.tsv`."""
+    for place, line in _rows(path, context, is_oscar):
+        image_id, _, rest = line.strip().partition("\t")
+        piece = Piece(id_from_text(image_id.strip('"')), place)
+        with context.report.guard(place, piece.id):
+            if rest[:1].isdigit():
+                _add_features(piece, *rest.partition("\t")[::2])
+            else:
+                value = json_stream.parse(rest[1:-1].replace('""', '"') if rest[:1] == '"' else rest)
+                if isinstance(value, dict) and "features" in value:
+                    _add_features(piece, value["num_boxes"], value["features"])
+                elif isinstance(value, list) and len(value) == 1 and "height" in value[0]:
+                    piece.size = size_in(value[0])
+                elif isinstance(value, list):
+                    _add_objects(piece, value)
+                else:
+                    piece.size = size_in(value, "image_w", "image_h")
+                    _add_objects(piece, value["objects"])
+                    if (
+                        value.get("relations")
+                        and "detectors' own relations ignored" not in context.report.counts
+                    ):
+                        context.report.note("detectors' own relations ignored", path)
+            yield piece.checked()
+
+
+def _add_features(piece: Piece, boxes: Any, cell: str) -> None:
+    count = _count(boxes)
+    values = arrays.from_base64(cell, "features", "<f4", count)
+    corners = values[:, -_BOX_COLUMNS:-2] if count else np.zeros((0, 4))
+    if count and (values.shape[1] <= _BOX_COLUMNS or np.abs(corners - 0.5).max() > 0.75):
+        raise UserError("its features do not end in a box as fractions of the image. The row is cut off.")
+    piece.boxes, piece.relative = corners, True
+    piece.features, piece.feature_source = values[:, :-_BOX_COLUMNS], OSCAR
+
+
+def _add_objects(piece: Piece, objects: list[dict[str, Any]]) -> None:
+    def column(name: str) -> Any:
+        return [item[name] for item in objects] if not objects or name in objects[0] else None
+
+    arrays.check_box_count(len(objects))
+    piece.labels = [item["class"] for item in objects]
+    piece.boxes, piece.scores = column("rect"), column("conf")
+    if cells := column("feature"):
+        piece.features = np.concatenate([arrays.from_base64(cell, "feature", "<f4", 1) for cell in cells])
+        piece.feature_source = OSCAR
+
+
+def _count(cell: Any) -> int:
+    count = number(cell, "num_boxes")
+    if not count.is_integer():
+        raise UserError(f"its num_boxes is {cell!r}. Give a whole number.")
+    return arrays.check_box_count(int(count))
+
+
+def _rows(path: Path, context: Context, is_row: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+    """The lines, without a title or header above the first row. One that starts like a row is never either."""
+    started = False
+    for line_number, line in text.filled_lines(path, context.report):
+        started = started or is_row(line) or len(line) > 500 or bool(re.match(r"\S*[0-9]\t", line))
+        if started:
+            yield f"{path}, line {line_number}", line
+        else:
+            context.report.note("title and header rows passed over", f"{path}, line {line_number}")
