@@ -2,25 +2,23 @@
 
 import json
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from reformer_jax.errors import UserError
+from reformer_jax.formats.ids import image_key
 from reformer_jax.scene import Scene
-
-_NUMBERED_NAME = re.compile(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?(\d+)(?:\.[A-Za-z]+)?", re.ASCII)
 
 
 def coco_id(image_id: str | int) -> int:
     """The integer in 42, "42", "000000000042.jpg" or "COCO_val2014_000000000042.jpg"."""
-    match = _NUMBERED_NAME.fullmatch(str(image_id))
-    if not match:
+    key = image_key(image_id)
+    if not (key.isascii() and key.isdecimal()):
         raise UserError(
             f"image {image_id!r} has no COCO id, and COCO results need integer ids. "
             "Name the image by its number, or write a scene file with --out."
         )
-    return int(match[1])
+    return int(key)
 
 
 def write_coco_results(scenes: Iterable[Scene], path: str | os.PathLike[str]) -> None:

@@ -1,0 +1,146 @@
+import json
+
+import pytest
+from scipy import stats
+
+from reformer_jax.cli import main
+from reformer_jax.metrics.captions import score_captions
+
+REFERENCES = {
+    1: ["A dog runs on grass.", "A brown dog."],
+    2: ["Two cats on a bed."],
+    3: ["A red bus in town."],
+}
+GOOD = {1: "a dog runs", 2: "two cats on a sofa", 3: "a red bus"}
+POOR = {3: "a bus", 2: "a cat on a", 1: "a dog"}
+GRAPH = {"boxes": [[0, 0, 9, 9], [20, 20, 39, 39]], "labels": ["man", "horse"]}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_with_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    annotations = [{"image_id": i, "caption": c} for i, captions in REFERENCES.items() for c in captions]
+    write("references.json", {"images": [{"id": i} for i in REFERENCES], "annotations": annotations})
+    write_results("good.json", GOOD.items())
+    write_results("poor.json", POOR.items())
+
+
+def write(name, *values):
+    with open(name, "w") as file:
+        file.writelines(json.dumps(value) + "\n" for value in values)
+
+
+def write_results(name, rows):
+    write(name, [{"image_id": image, "caption": caption} for image, caption in rows])
+
+
+def write_scenes(name, *scenes):
+    write(name, *({"width": 50, "height": 50, **scene} for scene in scenes))
+
+
+@pytest.fixture
+def score(capsys):
+    def run(results, *flags, references="references.json", status=0):
+        assert main(["score", results, "--references", references, "--no-java", *flags]) == status
+        out, run.log = capsys.readouterr()
+        return json.loads(out) if "--json" in flags else out
+
+    return run
+
+
+def direct(results):
+    return score_captions([results[image] for image in REFERENCES], list(REFERENCES.values()))
+
+
+@pytest.mark.parametrize("results", ["good.json", "good.jsonl"])
+@pytest.mark.parametrize("references", ["references.json", "references.jsonl"])
+def test_either_format_on_either_side(score, results, references):
+    write_scenes("good.jsonl", *({"id": f"COCO_val2014_{i:012}.jpg", "caption": c} for i, c in GOOD.items()))
+    write_scenes(
+        "references.jsonl",
+        *({"id": str(i), "captions": c, "features": "gone.npy"} for i, c in REFERENCES.items()),
+    )
+    assert score(results, "--json", references=references) == pytest.approx(direct(GOOD).corpus)
+
+
+def test_the_table(score):
+    rows = dict(line.split() for line in score("poor.json").splitlines())
+    assert rows == {name: f"{value:.2f}" for name, value in direct(POOR).corpus.items()}
+    assert "33.33% end on an article or a preposition" in score.log
+
+
+def test_against_pairs_images_by_id(score):
+    output = score("good.json", "--against", "poor.json", "--json")
+    expected = stats.ttest_rel(direct(GOOD).per_image["CIDEr-D"], direct(POOR).per_image["CIDEr-D"])
+    test = output["t_test"]["CIDEr-D"]
+    assert (test["t"], test["p"]) == pytest.approx((expected.statistic, expected.pvalue))
+    assert output["against"] == pytest.approx(direct(POOR).corpus)
+    assert output["t_test"].keys() == output["against"].keys()
+    assert score("good.json", "--against", "poor.json").split()[-1] == f"{expected.pvalue:.2g}"
+
+
+def test_graphs_beside_captions(score, tmp_path):
+    truths = [[[0, "on", 1]], [[0, "on", 1], [1, "under", 0]]]
+    write_scenes(
+        "truth.jsonl",
+        *({"id": i, "captions": REFERENCES[i], "relations": truths[i - 1], **GRAPH} for i in (1, 2)),
+    )
+    write_scenes(
+        "ours.jsonl",
+        *({"id": i, "caption": GOOD[i], "relations": [[0, "on", 1, 0.9]], **GRAPH} for i in (1, 2)),
+    )
+    write_scenes(
+        "train.jsonl",
+        {"id": 7, "split": "train", "relations": truths[0], **GRAPH},
+        {"id": 8, "split": "test", "relations": truths[1], **GRAPH},
+    )
+    (tmp_path / "predicates.txt").write_text("on\nunder\nnext to\nabove\n")
+
+    plain = score("ours.jsonl", "--json", references="truth.jsonl")
+    assert (plain["R@20"], plain["mR@20"], "zR@20" in plain, "BLEU-4" in plain) == (75, 50, False, True)
+    flags = ["--seen", "train.jsonl", "--predicates", "predicates.txt", "--against", "truth.jsonl", "--json"]
+    full = score("ours.jsonl", *flags, references="truth.jsonl")
+    assert (full["mR@20"], full["zR@20"], full["against"]["zR@20"]) == (25, 0, 100)
+    assert full["t_test"]["R@20"] == pytest.approx({"images": 2, "mean_difference": -25, "t": -1, "p": 0.5})
+
+
+def test_like_names_in_two_folders_stay_apart(score):
+    captions = {"a/1.jpg": "a dog runs on grass", "b/1.jpg": "two cats in bed"}
+    write_scenes("both.jsonl", *({"id": i, "caption": c, "captions": [c]} for i, c in captions.items()))
+    assert score("both.jsonl", "--json", references="both.jsonl")["CIDEr-D"] == pytest.approx(1000)
+
+
+def test_a_part_of_the_references_is_scored_aloud(score):
+    write_results("part.json", list(GOOD.items())[:2])
+    score("part.json")
+    assert "Only 2 of the 3 images" in score.log
+    score("good.json", "--against", "part.json", status=2)
+    assert "good.json has 1 image (3) that part.json lacks" in score.log
+
+
+@pytest.mark.parametrize(
+    ("scenes", "message"),
+    [
+        ([{"id": 9, "caption": "a"}], "has 1 image (9) that references.json lacks"),
+        ([{"id": 1, "caption": "a"}, {"id": "001.jpg", "caption": "b"}], "more than one result for image"),
+        ([{"id": 1, "caption": "a"}, {"id": 2}], "has no caption for 1 image (2)"),
+        ([{"id": 1, "captions": ["a"]}], "neither captions nor relations"),
+        (
+            [{"id": 1, "boxes": GRAPH["boxes"], "relations": [[0, "on", 1]]}],
+            "line 1: image 1 has relations but no",
+        ),
+        ([], "is empty"),
+    ],
+)
+def test_mistakes_name_the_file(score, scenes, message):
+    write_scenes("bad.jsonl", *scenes)
+    assert score("bad.jsonl", status=2) == ""
+    assert "error: bad.jsonl" in score.log
+    assert message in score.log
+
+
+def test_a_published_row_of_the_karpathy_split(score, real_data):
+    folder = real_data / "coco_karpathy_test"
+    scores = score(str(folder / "puret_results.json"), "--json", references=str(folder / "references.json"))
+    official = [82.1282, 67.3192, 52.9866, 40.8874, 60.1252, 138.1601]
+    assert list(scores.values()) == pytest.approx(official, abs=1e-4)
