@@ -1,4 +1,4 @@
-"""COCO captions with the Karpathy split (113,287 train with restval, 5,000 val, 5,000 test) and region features."""
+"""COCO captions and region features, with the Karpathy split: 113,287 train, 5,000 val, 5,000 test."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""About half of Visual Genome's images are COCO's. Those that captions are scored on must not be trained on."""
+"""Half of Visual Genome's images are COCO's. Those that captions are scored on must not be trained on."""
 
 import argparse
 from pathlib import Path

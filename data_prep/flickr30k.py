@@ -1,4 +1,4 @@
-"""Flickr30k (Young et al. 2014) with the Karpathy split, or from its token file and train, val and test lists."""
+"""Flickr30k (Young et al. 2014) with the Karpathy split, or from its token file and three lists."""
 
 import argparse
 import sys

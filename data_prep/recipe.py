@@ -92,4 +92,4 @@ def pack_graphs(args: argparse.Namespace, graphs: Iterable[Scene], report: Repor
     """Packs graphs, which have their sizes and splits, with the regions and detections that `args` names."""
     if args.write_boxes:
         write_scenes(args.write_boxes, graphs)
-    pack(args.out, graphs=args.write_boxes or graphs, report=report, **options(args) | {"sizes": None})
+    pack(args.out, graphs=args.write_boxes or graphs, report=report, **options(args))

@@ -1,4 +1,4 @@
-"""VG150 (Xu et al. 2017) with the split of Neural Motifs, less COCO's validation and test images in training."""
+"""VG150 (Xu et al. 2017) split as in Neural Motifs, with COCO's held-out images removed from train."""
 
 import argparse
 import sys

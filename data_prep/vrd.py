@@ -30,7 +30,7 @@ def _graphs(args: argparse.Namespace, report: Report) -> Iterator[Scene]:
 
 
 def _validation(args: argparse.Namespace, train: set[str]) -> set[str]:
-    """VRD has no validation split: `val_images.txt` names one, or a tenth of the training images become it."""
+    """VRD has no validation split: `val_images.txt` names one, or else it is a tenth of train."""
     for path in recipe.find(args.downloads, "val_images.txt"):
         keys = recipe.listed_keys(path)
         if (strays := sorted(keys - train)) and not args.skip_bad:

@@ -39,8 +39,8 @@ class Dataset:
             manifest = json.loads((self.path / layout.MANIFEST).read_text())
             if manifest["format_version"] > layout.FORMAT_VERSION:
                 raise UserError(
-                    f"{self.path} has format version {manifest['format_version']}, and this release reads up to "
-                    f"{layout.FORMAT_VERSION}. Upgrade reformer-jax, or pack the data again."
+                    f"{self.path} has format version {manifest['format_version']}, and this release "
+                    f"reads up to {layout.FORMAT_VERSION}. Upgrade reformer-jax, or pack the data again."
                 )
             self._lengths: dict[str, int] = dict(manifest["splits"])
             self.fingerprint: str = manifest["fingerprint"]

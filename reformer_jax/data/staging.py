@@ -64,7 +64,7 @@ def _scratch(folder: epath.Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="reformer-jax-") as temporary:
             yield Path(temporary)
         return
-    # On the same file system, so that moving is renaming. The fixed name lets a run clear up after a killed one.
+    # On the same file system, so that moving is renaming. The fixed name lets us clear up after a kill.
     local = Path(folder).absolute()
     scratch = local / _PARTIAL if local.exists() else local.with_name(f".{local.name}{_PARTIAL}")
     scratch.mkdir(parents=True, exist_ok=True)

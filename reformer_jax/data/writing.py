@@ -27,11 +27,11 @@ def write_dataset(folder: epath.PathLike, scenes: Iterable[Scene], report: Repor
     """
     folder, report = epath.Path(folder), report or Report()
     writers: dict[str, _SplitWriter] = {}
-    features = FeatureKind()
+    features, strict = FeatureKind(), Report()
     try:
         with staging.staged(folder) as stage, contextlib.ExitStack() as open_files:
             for scene in scenes:
-                with Report().guard(str(folder), scene.id):
+                with strict.guard(str(folder), scene.id):
                     scene = storable(scene, features)
                 split = scene.split or "train"
                 if split not in writers:

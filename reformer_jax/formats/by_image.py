@@ -47,7 +47,7 @@ def _piece(fields: dict[str, Any], place: str) -> Piece:
     scene_file.check_boxes(scene)
     piece = Piece.of(scene, place)
     piece.truth = truth and _piece(truth, place)
-    piece.features = file or piece.features
+    piece.features_file = file
     if "boxes" in fields or file or truth:
         piece.boxes = scene.boxes
     return piece

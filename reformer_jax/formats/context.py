@@ -1,4 +1,4 @@
-"""`Context`: what a reader needs beside its own file, which is a report and the names behind class numbers."""
+"""`Context`: what a reader needs beside its own file: a report, and the names behind class numbers."""
 
 import dataclasses
 import logging
@@ -39,9 +39,7 @@ class Context:
         source = self.labels or path.parent / _BOTTOM_UP_NAMES
         names: Mapping[int, str] = self.categories if coco and not self.labels else self._read(source)
         if not names:
-            kind = "classes left as numbers, such as #7; name them with --labels"
-            if kind not in self.report.counts:
-                self.report.note(kind, path)
+            self.report.note_once("classes left as numbers, such as #7; name them with --labels", path)
             return [f"#{number}" for number in numbers]
         try:
             return [names[number] for number in numbers]
@@ -72,7 +70,7 @@ class Context:
 
 def read_names(path: Path) -> dict[int, str]:
     """Class names by number: lines or a JSON list counted from 0, a JSON object, or COCO's categories."""
-    if next(text.chunks(path)).lstrip()[:1] not in ("[", "{"):
+    if text.start(path)[:1] not in ("[", "{"):
         listed = [line.split(",")[0].strip().strip('"') for _, line in text.filled_lines(path)]
         names = dict(enumerate(listed[1:] if listed[:1] == ["__background__"] else listed))
     else:

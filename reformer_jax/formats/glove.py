@@ -24,7 +24,8 @@ def read_glove(path: str | os.PathLike[str], words: Iterable[str]) -> dict[str, 
     Of a zip with several widths the widest is read, unless the path goes on into it, as in
     `glove.6B.zip/glove.6B.100d.txt`.
     """
-    wanted, vectors, width = set(words), {}, 0
+    vectors: dict[str, np.ndarray] = {}
+    wanted, width = set(words), 0
     file, member = _locate(Path(path))
     for number, line in text.lines(file, member=member):
         if not line.strip() or (not width and _WORD2VEC_HEADER.fullmatch(line)):
@@ -39,7 +40,7 @@ def read_glove(path: str | os.PathLike[str], words: Iterable[str]) -> dict[str, 
             continue  # The 840B file has a few "words" with spaces, such as ". . .".
         if len(cells) != width + 1 or _trailing_numbers(cells) != width:
             raise UserError(
-                f"{path}, line {number}: {word[:40]!r} does not have {width} finite numbers like the first word. "
+                f"{path}, line {number}: {word[:40]!r} does not have {width}  finite numbers. "
                 "The file is cut off or damaged: download it again."
             )
         vectors.setdefault(word, np.array(cells[1:], np.float32))

@@ -15,6 +15,7 @@ from reformer_jax.formats.context import Context
 from reformer_jax.formats.ids import id_from_text
 from reformer_jax.formats.piece import Piece, size_in
 from reformer_jax.formats.region_tsv import BOTTOM_UP
+from reformer_jax.formats.report import Report
 
 _CORRUPT_IMAGES = (1592, 1722, 4616, 4617)  # In image_data.json, but without a row in VG-SGG.h5.
 _SCALE = 1024
@@ -52,29 +53,25 @@ def read_meshed_memory(path: Path, context: Context) -> Iterator[Piece]:
 
 
 def read_vg150(path: Path, context: Context) -> Iterator[Piece]:
-    """`VG-SGG.h5`, whose names are in `VG-SGG-dicts.json` and whose ids and sizes are in `image_data.json`."""
+    """`VG-SGG.h5`, with the names in `VG-SGG-dicts.json` and the ids and sizes in `image_data.json`."""
     dicts, image_data = (
         context.companion(path, "*dicts*.json*"),
         context.companion(path, "*image_data*.json*"),
     )
     names = {key: value for key, value, _ in json_stream.items(dicts)}
-    strict = type(context.report)()
-    with _open(path) as file:
-        with strict.guard(f"{path} with {dicts} and {image_data}"):
-            labels, predicates = names["idx_to_label"], names["idx_to_predicate"]
-            columns = ("split", "img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
-            rows = list(zip(*(_array(file, name).tolist() for name in columns), strict=True))
-            tables = [
-                _array(file, name) for name in (f"boxes_{_SCALE}", "labels", "relationships", "predicates")
-            ]
-            images = [(item["image_id"], size_in(item)) for _, item, _ in json_stream.items(image_data)]
-            if len(images) != len(rows):
-                images = [image for image in images if image[0] not in _CORRUPT_IMAGES]
-            if len(images) != len(rows):
-                raise UserError(
-                    f"it has {len(rows):,} images, and the image data {len(images):,}. They are matched by "
-                    "position, so give the image_data.json that it was made from."
-                )
+    with _open(path) as file, Report().guard(f"{path} with {dicts} and {image_data}"):
+        labels, predicates = names["idx_to_label"], names["idx_to_predicate"]
+        columns = ("split", "img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
+        rows = list(zip(*(_array(file, name).tolist() for name in columns), strict=True))
+        tables = [_array(file, name) for name in (f"boxes_{_SCALE}", "labels", "relationships", "predicates")]
+        images = [(item["image_id"], size_in(item)) for _, item, _ in json_stream.items(image_data)]
+        if len(images) != len(rows):
+            images = [image for image in images if image[0] not in _CORRUPT_IMAGES]
+        if len(images) != len(rows):
+            raise UserError(
+                f"it has {len(rows):,} images, and the image data {len(images):,}. They are matched by "
+                "position, so give the image_data.json that it was made from."
+            )
     for index, (image_id, size), (split, *spans) in zip(itertools.count(), images, rows):
         piece = Piece(image_id, f"{path}, row {index}", size)
         with context.report.guard(piece.place, image_id):

@@ -150,9 +150,10 @@ class _Cursor:
             return value
 
     def refuse(self, problem: str) -> NoReturn:
+        near = self._window[max(self._at - 20, 0) : self._at + 20]
         raise UserError(
-            f"{self._path}, line {self._line}: the JSON is broken or cut off near "
-            f"{self._window[max(self._at - 20, 0) : self._at + 20]!r} ({problem}). Mend it, or download it again."
+            f"{self._path}, line {self._line}: the JSON is broken or cut off near {near!r} ({problem}). "
+            "Mend it, or download it again."
         ) from None
 
     def _move(self, to: int) -> None:

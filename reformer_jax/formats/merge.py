@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -19,18 +19,19 @@ _NOMINAL_SIZE = (1000, 1000)
 
 def choose_size(regions: Sequence[Piece], others: Sequence[Piece], report: Report) -> Size:
     """The size that came with the boxes, or else any other file's."""
-    sized = [piece for piece in (*regions, *others) if piece.size]
+    sized = [(piece.size, piece) for piece in (*regions, *others) if piece.size]
     if sized:
-        if other := next((piece for piece in sized if piece.size != sized[0].size), None):
-            case = " and ".join(f"{_show(piece.size)} at {piece.place}" for piece in (sized[0], other))
-            report.note("images with two sizes, of which the first is kept", f"{sized[0].id}: {case}")
-        return sized[0].size  # type: ignore[return-value]
-    boxed = [piece for piece in regions if piece.boxes is not None]
-    fractions = [piece.boxes for piece in boxed if piece.relative]
-    pixels = [piece.boxes for piece in boxed if not piece.relative and np.size(piece.boxes)]  # type: ignore[arg-type]
-    if fractions and pixels and np.size(fractions[0]):  # Oscar's features and labels hold one box both ways.
+        if other := next((entry for entry in sized if entry[0] != sized[0][0]), None):
+            case = " and ".join(f"{_show(size)} at {piece.place}" for size, piece in (sized[0], other))
+            report.note("images with two sizes, of which the first is kept", f"{other[1].id}: {case}")
+        return sized[0][0]
+    fractions, pixels = (
+        [p.boxes for p in regions if p.boxes is not None and p.box_count and p.relative == relative]
+        for relative in (True, False)
+    )
+    if fractions and pixels:  # Oscar's features and labels hold the same boxes both ways.
         with np.errstate(all="ignore"):
-            width, height = (pixels[0].max(axis=0) / fractions[0].max(axis=0))[2:].round().tolist()  # type: ignore[union-attr]
+            width, height = (pixels[0].max(axis=0) / fractions[0].max(axis=0))[2:].round().tolist()
         return width, height
     if pixels:
         raise UserError(
@@ -48,10 +49,10 @@ def combine(pieces: Sequence[Piece], size: Size, report: Report) -> Piece | None
         return None
     whole, *rest = (_in_pixels(piece, size) for piece in pieces)
     for piece in rest:
-        if _count(piece) != _count(whole):
+        if piece.box_count != whole.box_count:
             raise UserError(
-                f"it has {_count(whole)} boxes at {whole.place} but {_count(piece)} at {piece.place}. Files of one "
-                "kind must hold the same boxes: leave one out, or give detections with --detections."
+                f"it has {whole.box_count} boxes at {whole.place} but {piece.box_count} at {piece.place}. "
+                "These must hold the same boxes: leave one out, or give detections with --detections."
             )
         added = False
         for name in ("boxes", "labels", "scores", "features", "relations", "truth"):
@@ -95,21 +96,19 @@ def onto_graph(graph: Piece, regions: Piece, size: Size) -> Piece:
     )
 
 
-def to_scene(piece: Piece, size: Size, **fields: object) -> Scene:
+def to_scene(piece: Piece, size: Size, **fields: Any) -> Scene:
     """The scene with the piece's regions."""
     piece = _in_pixels(piece, size)
-    names = ("id", "labels", "scores", "features", "feature_source", "relations")
-    own = {name: getattr(piece, name) for name in names} | {
-        "boxes": [] if piece.boxes is None else piece.boxes
-    }
-    scene = Scene(width=size[0], height=size[1], **own | fields)  # type: ignore[arg-type]
+    names = ("boxes", "labels", "scores", "features", "feature_source", "relations")
+    own = {name: getattr(piece, name) for name in names if getattr(piece, name) is not None}
+    scene = Scene(width=size[0], height=size[1], **own, **fields)
     scene_file.check_boxes(scene)
     return scene
 
 
 def check_fit(piece: Piece, size: Size) -> None:
     """Refuses a detector's boxes that lie far outside the image. True boxes often stray, and are let be."""
-    if piece.features is None or piece.relations is not None or not np.size(piece.boxes):  # type: ignore[arg-type]
+    if piece.features is None or piece.relations is not None or not piece.box_count:
         return
     reach, sides = np.asarray(piece.boxes)[:, 2:].max(axis=0), np.array(size)
     swapped = (reach > 1.1 * sides + 2).any() and (reach <= sides[::-1] + 1).all()
@@ -129,14 +128,10 @@ def _in_pixels(piece: Piece, size: Size) -> Piece:
     piece = dataclasses.replace(piece)
     if piece.relative and piece.boxes is not None:
         piece.boxes, piece.relative = np.asarray(piece.boxes) * np.tile(size, 2), False
-    if isinstance(piece.features, Path):
-        piece.features = arrays.load_npy(piece.features)
+    if piece.features_file:
+        piece.features, piece.features_file = arrays.load_npy(piece.features_file), None
         piece.checked()
     return piece
-
-
-def _count(piece: Piece) -> int:
-    return next(len(part) for part in (piece.boxes, piece.labels, piece.features) if part is not None)  # type: ignore[arg-type]
 
 
 def _agree(name: str, ours: np.ndarray, theirs: np.ndarray, size: Size) -> bool:
@@ -158,5 +153,5 @@ def _tolerance(size: Size) -> float:
     return max(2, max(size) / 200)
 
 
-def _show(size: tuple[float, ...] | None) -> str:
-    return " x ".join(f"{side:g}" for side in size or ())
+def _show(size: tuple[float, ...]) -> str:
+    return " x ".join(f"{side:g}" for side in size)

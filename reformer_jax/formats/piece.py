@@ -21,7 +21,7 @@ class Piece:
         place: The file and line, for messages.
         size: Width and height.
         relative: Whether `boxes` are fractions of the image rather than pixels.
-        features: An array, or an `.npy` file that is read at the last moment.
+        features_file: An `.npy` that becomes `features` at the last moment.
         file_name: Of the photograph, where a format has that beside the id.
     """
 
@@ -32,7 +32,8 @@ class Piece:
     relative: bool = False
     labels: Sequence[str] | None = None
     scores: Float[np.ndarray, " regions"] | None = None
-    features: Float[np.ndarray, "regions feature"] | Path | None = None
+    features: Float[np.ndarray, "regions feature"] | None = None
+    features_file: Path | None = None
     feature_source: str | None = None
     captions: Sequence[str] = ()
     relations: Sequence[Any] | None = None
@@ -55,39 +56,29 @@ class Piece:
 
     def checked(self) -> "Piece":
         """Puts the piece through `Scene`'s checks, so that a fault is named where it was read."""
-        unloaded = isinstance(self.features, Path)
-        boxes = self.boxes
-        if boxes is None:
-            rows = [len(v) for v in (self.labels, None if unloaded else self.features) if v is not None]  # type: ignore[arg-type]
-            boxes = np.zeros((rows[0] if rows else 0, 4))
-        arrays.check_box_count(len(boxes))
         width, height = self.size or (1, 1)
+        arrays.check_box_count(self.box_count)
+        boxes = np.zeros((self.box_count, 4)) if self.boxes is None else self.boxes
+        names = ("id", "labels", "scores", "features", "captions", "relations", "split")
         scene = Scene(
-            id=self.id,
-            width=width,
-            height=height,
-            boxes=boxes,
-            labels=self.labels,
-            scores=self.scores,
-            features=None if unloaded else self.features,  # type: ignore[arg-type]
-            captions=self.captions,
-            relations=self.relations,
-            split=self.split,
+            width=width, height=height, boxes=boxes, **{name: getattr(self, name) for name in names}
         )
-        self.id, self.labels, self.scores, self.relations = (
-            scene.id,
-            scene.labels,
-            scene.scores,
-            scene.relations,
-        )
+        vars(self).update({name: getattr(scene, name) for name in names})
         self.size = self.size and (scene.width, scene.height)
         self.boxes = None if self.boxes is None else scene.boxes
-        self.features = self.features if unloaded else scene.features
         return self
 
     @property
+    def box_count(self) -> int:
+        return next((len(part) for part in (self.boxes, self.labels, self.features) if part is not None), 0)
+
+    @property
+    def has_features(self) -> bool:
+        return self.features is not None or self.features_file is not None
+
+    @property
     def has_regions(self) -> bool:
-        return any(value is not None for value in (self.boxes, self.labels, self.features))
+        return self.boxes is not None or self.labels is not None or self.has_features
 
 
 def number(value: Any, name: str) -> float:

@@ -1,5 +1,6 @@
 """Region features as rows of base64: bottom-up with 6 columns, LXMERT's 10, and Oscar's and VinVL's."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -35,6 +36,26 @@ def is_oscar(line: str) -> bool:
 
 def read_bottom_up(path: Path, context: Context) -> Iterator[Piece]:
     """Both layouts. Width and height swap places between them."""
+    pieces = _bottom_up_rows(path, context)
+    # A row cut at an unlucky place still decodes, to narrower features. The first few rows show it up.
+    first = list(itertools.islice(pieces, 5))
+    usual = max(map(_feature_width, first), default=0)
+    for piece in itertools.chain(first, pieces):
+        usual = usual or _feature_width(piece)
+        with context.report.guard(piece.place, piece.id):
+            if piece.box_count and _feature_width(piece) != usual:
+                raise UserError(
+                    f"its features are {_feature_width(piece)} wide, and other rows' {usual}. "
+                    "The row is cut off, or comes from another extractor."
+                )
+            yield piece
+
+
+def _feature_width(piece: Piece) -> int:
+    return 0 if piece.features is None else piece.features.shape[1]
+
+
+def _bottom_up_rows(path: Path, context: Context) -> Iterator[Piece]:
     delimiter, columns = "", 0
     for place, line in _rows(path, context, is_bottom_up):
         if not delimiter and (row := _BOTTOM_UP_ROW.match(line) or _EMPTY_BOTTOM_UP_ROW.match(line)):
@@ -94,11 +115,8 @@ def read_oscar(path: Path, context: Context) -> Iterator[Piece]:
                 else:
                     piece.size = size_in(value, "image_w", "image_h")
                     _add_objects(piece, value["objects"])
-                    if (
-                        value.get("relations")
-                        and "detectors' own relations ignored" not in context.report.counts
-                    ):
-                        context.report.note("detectors' own relations ignored", path)
+                    if value.get("relations"):
+                        context.report.note_once("files whose detector's own relations are ignored", path)
             yield piece.checked()
 
 
@@ -132,7 +150,7 @@ def _count(cell: Any) -> int:
 
 
 def _rows(path: Path, context: Context, is_row: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
-    """The lines, without a title or header above the first row. One that starts like a row is never either."""
+    """The lines, without a title or header above the first row. What starts like a row is neither."""
     started = False
     for line_number, line in text.filled_lines(path, context.report):
         started = started or is_row(line) or len(line) > 500 or bool(re.match(r"\S*[0-9]\t", line))

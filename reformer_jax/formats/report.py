@@ -40,6 +40,10 @@ class Report:
             if len(self.examples[kind]) < _EXAMPLES:
                 self.examples[kind].append(str(case))
 
+    def note_once(self, kind: str, case: object) -> None:
+        """Records the first case of something that would otherwise come up for every image."""
+        self.note(kind, case, count=int(kind not in self.counts))
+
     def bad(self, message: str) -> None:
         """Raises, or notes the message if bad input is being skipped."""
         if not self.skip_bad:

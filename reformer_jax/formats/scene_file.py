@@ -90,7 +90,7 @@ def _fields(value: Any, folder: Path, inherited: dict[str, Any], others: set[str
 
 def scene_to_json(scene: Scene) -> dict[str, Any]:
     """A scene as its line holds it, without features."""
-    fields = {
+    fields: dict[str, Any] = {
         "id": scene.id,
         "split": scene.split,
         "width": scene.width,

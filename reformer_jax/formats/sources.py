@@ -1,6 +1,5 @@
 """Recognises each file by its content, and pairs it with its reader."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -40,12 +39,16 @@ class Format:
     Attributes:
         bulky: It holds features, so it is streamed rather than set aside where that is possible.
         sparse: An image that it does not mention has no boxes, rather than being missing.
+        companion: It may come with the files of any role, which need it or ignore it.
+        has_file_names: It gives each image a file name beside its id.
     """
 
     name: str
     read: Callable[[Any, Context], Iterator[Piece]]
     bulky: bool = False
     sparse: bool = False
+    companion: bool = False
+    has_file_names: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,11 +64,11 @@ class Source:
 
 
 SCENE_FILE = Format("a scene file", by_image.read_scene_file)
-COCO = Format("COCO or Karpathy JSON", coco.read)
-_COCO_SIZES = Format(COCO.name, functools.partial(coco.read, annotations=False))
+_COCO = Format("COCO or Karpathy JSON", coco.read, has_file_names=True)
+_COCO_SIZES = dataclasses.replace(_COCO, read=functools.partial(coco.read, annotations=False))
 ID_LIST = Format("a list of images", tables.read_ids)
 _VISUAL_GENOME = Format("Visual Genome JSON", visual_genome.read_graphs)
-NAMES = Format("a list of names", lambda path, context: iter(()))
+_NAMES = Format("a list of names", lambda path, context: iter(()), companion=True)
 _COCO_KEYS = {*coco.LISTS, "info", "licenses", "dataset"}
 _VG150_KEYS = re.compile(r"idx_to_\w+|\w+_to_idx|(object|predicate|attribute)_count")
 _SNIFFED_LINES = 20
@@ -100,7 +103,7 @@ def open_sources(inputs: Sequence[Any]) -> list[Source]:
 def open_sizes(inputs: Sequence[Any]) -> list[Source]:
     """Sources of which only the image sizes are wanted."""
     return [
-        dataclasses.replace(s, format=_COCO_SIZES) if s.format is COCO else s for s in open_sources(inputs)
+        dataclasses.replace(s, format=_COCO_SIZES) if s.format is _COCO else s for s in open_sources(inputs)
     ]
 
 
@@ -127,8 +130,7 @@ def recognise(path: Path) -> Format:
         if hdf5.is_vg150(path):
             return Format("VG150", hdf5.read_vg150)
         return Format("Meshed-Memory HDF5", hdf5.read_meshed_memory, bulky=True)
-    with contextlib.closing(text.chunks(path)) as chunks:  # type: ignore[type-var]
-        start = next((chunk for chunk in chunks if chunk.strip()), "").lstrip()
+    start = text.start(path)
     if not start:
         raise UserError(f"{path} is empty. Write or download it again.")
     found = _json(path, start) if start[0] in "[{" else _rows(path)
@@ -152,7 +154,7 @@ def _json(path: Path, start: str) -> Format | None:
     if start[0] == "[":
         for _, item, _ in json_stream.items(path):
             return _json_list(path, item)
-        return Format("an empty list", coco.read, sparse=True)
+        return Format("an empty list", coco.read, sparse=True, companion=True)
     first_line = start.partition("\n")[0]
     keys = [key.strip().lower() for key in re.findall(r'"([^"\\]{1,40})"\s*:', first_line[:4096])]
     if keys[:1] and keys[0] in scene_file.KEYS and "image_id" not in keys:
@@ -162,11 +164,11 @@ def _json(path: Path, start: str) -> Format | None:
     values = []
     for key, value, _ in itertools.islice(json_stream.items(path, lists=coco.LISTS), 1000):
         if key in _COCO_KEYS:
-            return COCO
+            return _COCO
         if key.strip().lower() in ("id", "width", "height"):
             return SCENE_FILE
         if _VG150_KEYS.fullmatch(key):
-            return NAMES
+            return _NAMES
         values.append(value)
         if isinstance(value, list) and value and isinstance(value[0], dict) and "predicate" in value[0]:
             return Format("VRD", vrd.read)
@@ -175,14 +177,14 @@ def _json(path: Path, start: str) -> Format | None:
 
 def _json_list(path: Path, item: Any) -> Format | None:
     if isinstance(item, str):
-        return NAMES
+        return _NAMES
     keys = item.keys() if isinstance(item, dict) else set()
     if keys & {"objects", "relationships"}:
         return _VISUAL_GENOME
     if keys & {"bbox", "caption"} and "image_id" in keys:
         return Format("COCO results", coco.read, sparse=True)
     if keys >= {"image_id", "width"}:
-        return Format("Visual Genome image data", visual_genome.read_image_data)
+        return Format("Visual Genome image data", visual_genome.read_image_data, companion=True)
     if keys >= {"id", "width"}:
         raise UserError(f"{path}, line 1: scenes are in a JSON list. Write one a line, without the brackets.")
     return None
@@ -199,7 +201,7 @@ def _rows(path: Path) -> Format | None:
             return Format("a Flickr token file", tables.read_tokens)
         lines.append((number, line[:10_000]))
     table = tables.find_table(lines)
-    return table and Format("a table", functools.partial(tables.read_table, table))
+    return Format("a table", functools.partial(tables.read_table, table)) if table else None
 
 
 def _holds_features(line: str) -> bool:

@@ -177,7 +177,7 @@ def _is_id(cell: str) -> bool:
 
 def read_ids(path: Path, context: Context) -> Iterator[Piece]:
     """A list of images: one a line, Karpathy's `FILE ID` lines, or a JSON list."""
-    if next(text.chunks(path)).lstrip()[:1] == "[":
+    if text.start(path)[:1] == "[":
         for _, image_id, place in json_stream.items(path, context.report):
             with context.report.guard(place):
                 yield Piece(image_id, place).checked()

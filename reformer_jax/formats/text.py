@@ -58,10 +58,15 @@ def chunks(path: Path, report: Report | None = None, member: str | None = None) 
     yield newlines.decode("", final=True)
 
 
+def start(path: Path) -> str:
+    """The first part of the text, from its first character that is not blank."""
+    return next((chunk for chunk in chunks(path) if chunk.strip()), "").lstrip()
+
+
 def lines(path: Path, report: Report | None = None, member: str | None = None) -> Iterator[tuple[int, str]]:
     """Each line with its number, and without its end."""
     number, length = 1, 0
-    start: list[str] = []
+    begun: list[str] = []
     for chunk in chunks(path, report, member):
         *whole, rest = chunk.split("\n")
         if length + len(whole[0] if whole else rest) > limits.MAX_LINE:
@@ -70,12 +75,12 @@ def lines(path: Path, report: Report | None = None, member: str | None = None) -
                 "Check that this is the right file, and that it has its line ends."
             )
         for line in whole:
-            yield number, "".join([*start, line]) if start else line
-            number, length, start = number + 1, 0, []
-        start.append(rest)
+            yield number, "".join([*begun, line]) if begun else line
+            number, length, begun = number + 1, 0, []
+        begun.append(rest)
         length += len(rest)
     if length:
-        yield number, "".join(start)
+        yield number, "".join(begun)
 
 
 def filled_lines(path: Path, report: Report | None = None) -> Iterator[tuple[int, str]]:
@@ -124,7 +129,7 @@ def _decode(path: Path, read: Callable[[int], bytes], report: Report | None) -> 
             at = line + before.count(b"\n")
             if encoding != "utf-8" or not (only_ascii and before.isascii()):
                 raise UserError(
-                    f"{path}, line {at} is not text in UTF-8, UTF-16 or Windows-1252, or the file mixes them. "
+                    f"{path}, line {at} is not text in UTF-8, UTF-16 or Windows-1252, or mixes them. "
                     "Check that this is the right file, and save it as UTF-8."
                 ) from None
             # All so far was ASCII, which reads the same in both.

@@ -1,4 +1,4 @@
-"""Visual Genome's own files: `objects.json`, `relationships.json`, `scene_graphs.json` and `image_data.json`."""
+"""Visual Genome's `objects.json`, `relationships.json`, `scene_graphs.json` and `image_data.json`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
