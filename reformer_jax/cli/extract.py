@@ -8,7 +8,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("photos", nargs="+", metavar="PHOTOS", help="JPEG, PNG or WebP files, or folders of them")
     add("--out", required=True, type=Path, metavar="SCENES.jsonl", help="is resumed if it exists")
-    add("--boxes", metavar="F", help="a scene file whose boxes get features, in place of detections")
+    add("--boxes", metavar="F", help="a file of boxes to pool features for, in place of detections")
+    add("--sizes", metavar="F", help="image sizes, or the folder of photographs, if --boxes has none")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do part I of N, counting from 0")
     add("--size", type=int, default=384, help="resize to about SIZE x SIZE pixels (default: %(default)s)")
     add("--batch-size", type=int, metavar="N", help="default: 4 on a CPU, otherwise 16")
@@ -18,13 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from reformer_jax.detector import Detector
     from reformer_jax.detector.extraction import extract
+    from reformer_jax.formats import read_regions
     from reformer_jax.formats.photos import find_photos
-    from reformer_jax.formats.scene_file import read_scenes
     from reformer_jax.runtime import enable_compilation_cache
 
     enable_compilation_cache()
     photos = find_photos(args.photos)
-    boxes = read_scenes(args.boxes) if args.boxes else None
+    boxes = read_regions(args.boxes, args.sizes) if args.boxes else None
     detector = Detector(args.weights, size=args.size)
     skipped = extract(detector, photos, args.out, boxes=boxes, shard=args.shard, batch_size=args.batch_size)
     return 2 if skipped else 0

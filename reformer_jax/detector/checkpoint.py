@@ -15,6 +15,8 @@ from jaxtyping import Float
 from reformer_jax.errors import UserError
 
 HUB_MODEL = "facebook/detr-resnet-50"
+# Pinned, since models are trained on the features of exactly these weights.
+_HUB_REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 WEIGHTS_VARIABLE = "REFORMER_JAX_DETECTOR_WEIGHTS"
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
 _REMEDY = f"Give a folder with the {_CONFIG} and {_TENSORS} of {HUB_MODEL}"
@@ -87,12 +89,12 @@ def load_checkpoint(folder: str | os.PathLike[str] | None = None) -> Checkpoint:
 def _hub_file(name: str) -> Path:
     import huggingface_hub
 
-    cached = huggingface_hub.try_to_load_from_cache(HUB_MODEL, name)
+    cached = huggingface_hub.try_to_load_from_cache(HUB_MODEL, name, revision=_HUB_REVISION)
     if isinstance(cached, str):
         return Path(cached)
     logger.info("Downloading %s of %s, once.", name, HUB_MODEL)
     try:
-        return Path(huggingface_hub.hf_hub_download(HUB_MODEL, name))
+        return Path(huggingface_hub.hf_hub_download(HUB_MODEL, name, revision=_HUB_REVISION))
     except Exception as error:  # The hub's client raises the errors of whichever HTTP library it has.
         raise UserError(
             f"could not download {name} of {HUB_MODEL} ({type(error).__name__}). Check the connection, or "

@@ -115,8 +115,8 @@ class DetrHead(nnx.Module):
 
         probabilities = nnx.softmax(self.classifier(x))
         *hidden_layers, last_layer = self.box_layers
-        for layer in hidden_layers:
-            x = nnx.relu(layer(x))
+        for hidden_layer in hidden_layers:
+            x = nnx.relu(hidden_layer(x))
         centres, sizes = jnp.split(nnx.sigmoid(last_layer(x)), 2, axis=-1)
         return probabilities, jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
 

@@ -1,6 +1,7 @@
 """A whole collection of photographs into a scene file: in shards, resumably, and past damaged files."""
 
 import logging
+import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from reformer_jax.detector.journal import open_journal
 from reformer_jax.detector.pipeline import Detector
+from reformer_jax.detector.regions import WHOLE_IMAGE
 from reformer_jax.errors import UserError
 from reformer_jax.formats.ids import image_key
 from reformer_jax.scene import Scene
@@ -42,14 +44,20 @@ def extract(
     errors: list[UserError] = []
 
     with open_journal(out, detector.feature_source) as journal:
-        for scene in given.values():
-            if not np.array_equal(journal.finished.get(scene.id, scene.boxes), scene.boxes):
-                raise UserError(f"{out} already has image {scene.id!r}, with other boxes. Name another file.")
+        # An earlier run may have called 7.jpg image 7.
+        renamed = {image_key(i): journal.finished[i] for i in journal.finished.keys() - set(ids.values())}
+        for photo in mine:
+            earlier = journal.finished.get(ids[photo]) or renamed.get(image_key(photo.name))
+            if earlier and not _has_boxes_of(earlier, given.get(photo)):
+                raise UserError(f"{out} has image {earlier.id!r} with other boxes. Name another file.")
         todo = [photo for photo in mine if ids[photo] not in journal.finished]
         done = len(mine) - len(todo)
         if journal.finished:
             logger.info("%s has %d images already, %d of them named here.", out, len(journal.finished), done)
-        progress = tqdm(total=len(mine), initial=done, unit="photo", smoothing=0, mininterval=1)
+        interval = 0.5 if sys.stderr.isatty() else 30
+        progress = tqdm(
+            total=len(mine), initial=done, unit="photo", smoothing=0, mininterval=interval, maxinterval=60
+        )
 
         def skip(error: UserError) -> None:
             errors.append(error)
@@ -67,6 +75,13 @@ def extract(
 
     logger.info("Wrote %d images to %s and skipped %d.", len(todo) - len(errors), out, len(errors))
     return errors
+
+
+def _has_boxes_of(earlier: Scene, given: Scene | None) -> bool:
+    """Whether an earlier run used the boxes given now, or, with none given, also detected its own."""
+    if given is None:
+        return WHOLE_IMAGE in (earlier.labels or ())[:1]
+    return np.array_equal(earlier.boxes, given.boxes)
 
 
 def _refuse_equal_names(photos: Sequence[Path]) -> None:

@@ -17,10 +17,10 @@ _REMEDY = "Name another file with --out, or delete this one to start again"
 
 
 class Journal:
-    """`finished` has the boxes of each scene that earlier runs wrote, by id. Use `open_journal`."""
+    """`finished` has the boxes and labels that earlier runs wrote, by id. Use `open_journal`."""
 
     def __init__(self, path: Path, feature_source: str) -> None:
-        self.finished: dict[str | int, np.ndarray] = {}
+        self.finished: dict[str | int, Scene] = {}
         self._path = path
         self._features = path.with_name(f"{path.name}.features")
         self._count = 0
@@ -31,24 +31,23 @@ class Journal:
 
     def append(self, scene: Scene) -> None:
         """Saves the features first, so that a whole line never names a file that is not whole."""
-        assert scene.features is not None
-        name = self._feature_name(self._count)
-        np.save(self._path.parent / name, scene.features)
+        line = scene_to_json(scene)
+        for part, fields, suffix in ((scene, line, ""), (scene.truth, line.get("truth", {}), "-truth")):
+            if part is not None and part.features is not None:
+                fields["features"] = self._next_features(suffix)
+                np.save(self._path.parent / fields["features"], part.features)
         with self._path.open("a", encoding="utf-8", newline="\n") as file:
-            file.write(json.dumps(scene_to_json(scene) | {"features": name}) + "\n")
+            file.write(json.dumps(line) + "\n")
         self._count += 1
 
-    def _feature_name(self, index: int) -> str:
-        return f"{self._features.name}/{index:06}.npy"
+    def _next_features(self, suffix: str = "") -> str:
+        return f"{self._features.name}/{self._count:06}{suffix}.npy"
 
     def _resume(self, feature_source: str) -> None:
         whole_bytes = 0
         with self._path.open("rb") as file:
             for line in file:
-                if (
-                    not line.endswith(b"\n")
-                    and (self._path.parent / self._feature_name(self._count)).exists()
-                ):
+                if not line.endswith(b"\n") and (self._path.parent / self._next_features()).exists():
                     break  # The run was stopped while it wrote this line.
                 self._take(line, feature_source)
                 whole_bytes += len(line)
@@ -59,15 +58,16 @@ class Journal:
         try:
             fields = json.loads(line)
             source, features = fields["feature_source"], fields["features"]
-            self.finished[fields["id"]] = np.array(fields["boxes"], np.float32).reshape(-1, 4)
+            scene = Scene(**{key: fields.get(key) for key in ("id", "width", "height", "boxes", "labels")})
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{place} was not written by extract. {_REMEDY}.") from error
         if source != feature_source:
             raise UserError(
                 f"{place} has features from {source!r}, and this run makes {feature_source!r}. {_REMEDY}."
             )
-        if features != self._feature_name(self._count) or not (self._path.parent / features).is_file():
+        if features != self._next_features() or not (self._path.parent / features).is_file():
             raise UserError(f"{place}: the file or its features were changed after extract ran. {_REMEDY}.")
+        self.finished[scene.id] = scene
         self._count += 1
 
 

@@ -57,7 +57,7 @@ class Network:
 
 
 def _batches(members: list[int], size: int) -> list[list[int]]:
-    """Full batches. What is left over is repeated to fill one if it nearly does, and otherwise goes singly."""
+    """Full batches. The rest are repeated to fill one if they nearly do, and otherwise go singly."""
     batches = [members[start : start + size] for start in range(0, len(members), size)]
     last = batches.pop()
     if len(last) > size * 3 / 4:

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import jax
 import numpy as np
@@ -87,7 +87,14 @@ class Detector:
         if batch_size < 1:
             raise UserError(f"the batch size is {batch_size}. Give 1 or more.")
         readers = ThreadPoolExecutor(_READERS)
-        readings = (readers.submit(self._read, position, *pair) for position, pair in enumerate(pairs))
+
+        def start_reading(position: int, photo: Photo, scene: Scene | None) -> Future:
+            reading = readers.submit(self._read, position, photo, scene)
+            if not isinstance(photo, str | os.PathLike):
+                wait([reading])  # The caller may close or overwrite this picture to make the next.
+            return reading
+
+        readings = (start_reading(position, *pair) for position, pair in enumerate(pairs))
         try:
             upcoming = list(itertools.islice(readings, _BATCHES_READ_AHEAD * batch_size))
             while window := upcoming:
@@ -134,4 +141,7 @@ class Detector:
 
     def _with_features(self, scene: Scene, output: Output) -> Scene:
         features = regions.pool_features(output.feature_map, scene.boxes / ([scene.width, scene.height] * 2))
-        return scene.replace(features=features.astype(np.float16), feature_source=self.feature_source)
+        truth = scene.truth and self._with_features(scene.truth, output)
+        return scene.replace(
+            features=features.astype(np.float16), feature_source=self.feature_source, truth=truth
+        )

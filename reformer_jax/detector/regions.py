@@ -8,6 +8,8 @@ MIN_REGIONS, MAX_REGIONS = 10, 50
 WHOLE_IMAGE = "scene"
 
 _CONFIDENT = 0.5
+# DETR was trained on larger inputs. Most of its middling guesses at a box of a cell or two are wrong.
+_SMALL_AREA, _CONFIDENT_IF_SMALL = 0.01, 0.9
 _DUPLICATE_OVERLAP = 0.7
 _DOUBTFUL_OVERLAP = 0.5
 
@@ -24,14 +26,15 @@ def choose_detections(
     least, most = MIN_REGIONS - 1, MAX_REGIONS - 1
     overlaps = _overlaps(boxes)
     duplicates = (overlaps > _DUPLICATE_OVERLAP) & (classes[:, None] == classes)
+    small = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) < _SMALL_AREA
+    confident = scores >= np.where(small, _CONFIDENT_IF_SMALL, _CONFIDENT)
     ranking = np.argsort(-scores, kind="stable")
     chosen: list[int] = []
-    for query in ranking:
-        confident = scores[query] >= _CONFIDENT
-        if len(chosen) >= (most if confident else least):
-            break
-        repeats = duplicates[query, chosen] if confident else overlaps[query, chosen] > _DOUBTFUL_OVERLAP
-        if not repeats.any():
+    for query in ranking[confident[ranking]]:
+        if len(chosen) < most and not duplicates[query, chosen].any():
+            chosen.append(query)
+    for query in ranking[~confident[ranking]]:
+        if len(chosen) < least and not (overlaps[query, chosen] > _DOUBTFUL_OVERLAP).any():
             chosen.append(query)
     # On a blank picture all the guesses may be one box.
     chosen += [query for query in ranking if query not in chosen][: max(least - len(chosen), 0)]

@@ -147,7 +147,9 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255, which is nearly all white.
+    if image.mode == "I" and np.asarray(image).max() < 256:
+        image = image.convert("L")
+    elif image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255, which is nearly all white.
         levels = np.asarray(image)
         grey = (levels.clip(0, 65535) >> 8).astype(np.uint8)
         if "transparency" in image.info:

@@ -1,0 +1,94 @@
+import json
+import shutil
+
+import huggingface_hub
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from reformer_jax import UserError
+from reformer_jax.detector import DEFAULT_SOURCE, Detector
+from reformer_jax.detector.checkpoint import WEIGHTS_VARIABLE, load_checkpoint
+from reformer_jax.detector.network import Network
+from tests.detector import tiny_detr
+
+# From DetrForObjectDetection of Transformers 5.27.1, on `tiny_detr.picture()`. A row for every 20th query:
+# its corners, and its probabilities of "person" and of no object.
+TINY_BY_TRANSFORMERS = [
+    [0.058552, 0.276985, 0.604895, 0.723499, 0.310151, 0.144656],
+    [0.020858, 0.25939, 0.596737, 0.718017, 0.310332, 0.157308],
+    [0.055624, 0.276195, 0.602369, 0.73938, 0.308386, 0.155607],
+]
+REAL_BY_TRANSFORMERS = [
+    [0.097757, 0.433777, 0.493688, 0.528144, 0.003332, 0.764812],
+    [0.248956, 0.300348, 0.615937, 0.39322, 0.000759, 0.889882],
+    [0.015704, 0.216991, 0.214457, 0.29635, 0.000464, 0.868908],
+    [0.138423, 0.435833, 0.411906, 0.526162, 0.001888, 0.758046],
+    [-0.000555, 0.229834, 0.197989, 0.406839, 0.000472, 0.8604],
+]
+
+
+def summary(checkpoint):
+    (output,) = Network(checkpoint)([np.asarray(tiny_detr.picture())])
+    return np.hstack([output.boxes, output.probabilities[:, [1, -1]]])[::20]
+
+
+@pytest.fixture
+def copy(tiny_weights, tmp_path):
+    return shutil.copytree(tiny_weights, tmp_path / "copy")
+
+
+def test_tiny_weights_match_transformers(tiny_weights):
+    np.testing.assert_allclose(summary(load_checkpoint(tiny_weights)), TINY_BY_TRANSFORMERS, atol=1e-5)
+
+
+def test_real_weights_match_transformers(real_checkpoint):
+    assert DEFAULT_SOURCE.endswith(real_checkpoint.digest)
+    np.testing.assert_allclose(summary(real_checkpoint), REAL_BY_TRANSFORMERS, atol=1e-4)
+
+
+def test_environment_names_the_folder_unless_an_argument_does(tiny_weights, tmp_path, monkeypatch):
+    monkeypatch.setenv(WEIGHTS_VARIABLE, str(tiny_detr.save(tmp_path, seed=1)))
+    assert (
+        load_checkpoint().digest == load_checkpoint(tmp_path).digest != load_checkpoint(tiny_weights).digest
+    )
+
+
+def test_hub_is_asked_only_for_what_is_not_cached(tiny_weights, monkeypatch):
+    def unreachable(*args, **kwargs):
+        raise ConnectionError
+
+    monkeypatch.delenv(WEIGHTS_VARIABLE, raising=False)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
+    monkeypatch.setattr(
+        huggingface_hub, "try_to_load_from_cache", lambda _, name, **__: str(tiny_weights / name)
+    )
+    assert list(load_checkpoint().class_names) == tiny_detr.CLASSES
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
+    with pytest.raises(UserError, match=f"could not download.*{WEIGHTS_VARIABLE}"):
+        load_checkpoint()
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+@pytest.mark.parametrize("content", [None, b"", b"[]", b"<html>Quota exceeded</html>"])
+def test_missing_or_damaged_file_is_named(copy, name, content):
+    (copy / name).unlink()
+    if content is not None:
+        (copy / name).write_bytes(content)
+    with pytest.raises(UserError, match=name):
+        Detector(copy)
+
+
+def test_missing_tensor_is_named(copy):
+    tensors = safetensors.numpy.load_file(copy / "model.safetensors")
+    del tensors["model.decoder.layers.1.fc2.bias"]
+    safetensors.numpy.save_file(tensors, copy / "model.safetensors")
+    with pytest.raises(UserError, match=r"no tensor model\.decoder\.layers\.1\.fc2\.bias"):
+        Detector(copy)
+
+
+def test_variant_with_the_same_tensors_is_refused(copy):
+    config = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"dilation": True}))
+    with pytest.raises(UserError, match="dilation"):
+        Detector(copy)
