@@ -1,12 +1,12 @@
 """Arrays out of base64, `.npy` and `.npz`, with sizes checked before memory is taken and no pickle run."""
 
-import binascii
 import math
 import tokenize
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import pybase64
 from jaxtyping import Float16, Shaped
 
 from reformer_jax.errors import UserError
@@ -30,7 +30,7 @@ def from_base64(
     if cell.startswith("b'") and cell.endswith("'"):  # Python 3 wrote the bytes with str().
         cell = cell[2:-1]
     try:
-        data = binascii.a2b_base64(cell, strict_mode=True)
+        data = pybase64.b64decode(cell, validate=True)
     except ValueError as error:
         raise UserError(f"{name} is cut off or is not base64 ({error}). Download the file again.") from None
     size = np.dtype(dtype).itemsize
