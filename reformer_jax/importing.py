@@ -144,7 +144,10 @@ def _model_config(source: _Source, options: Mapping[str, Any]) -> ModelConfig:
             "extra_skip": bool(options.get("legacy_extra_skip", False)),
         }
     plain = {key: value.item() if isinstance(value, np.generic) else value for key, value in settings.items()}
-    return from_dict(ModelConfig, plain, "model.")
+    config = from_dict(ModelConfig, plain, "model.")
+    if config.width % config.heads:
+        raise UserError(f"a width of {width} does not divide into {config.heads} heads")
+    return config
 
 
 def _input_layer(source: _Source, options: Mapping[str, Any]) -> Weights:

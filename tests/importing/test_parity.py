@@ -1,6 +1,9 @@
 """`configs/ort.py` against the outputs of ORT's released code. The x100 in its sines sets the tolerances."""
 
 import dataclasses
+import json
+from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -10,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reformer_jax.config_files import load_config, to_schema
 from reformer_jax.decoding.beam import beam_search
 from reformer_jax.decoding.sampling import greedy
+from reformer_jax.formats.torch_checkpoint_infos import Infos
 from reformer_jax.importing import convert
 from reformer_jax.model import geometry
 from reformer_jax.model.inputs import PackedCaptions, Regions
@@ -17,6 +21,17 @@ from reformer_jax.model.inputs import PackedCaptions, Regions
 # Our id of each of theirs, and back: their unknown word is the last, and ours the second.
 OUR_ID = np.array([0, *range(2, 51), 1])
 THEIR_ID = np.argsort(OUR_ID)
+
+
+@pytest.fixture(scope="module", params=["ort_tiny", "ort_tiny_legacy"])
+def reference(request):
+    """A tiny model of ORT's own code, with its inputs and outputs."""
+    with np.load(Path(__file__).parents[1] / "reference" / f"{request.param}.npz") as file:
+        arrays = dict(file)
+    options = json.loads(str(arrays["config_json"])) | {"caption_model": "relation_transformer"}
+    words = [f"w{number}" for number in range(1, options["vocab_size"])] + ["UNK"]
+    state = {key: array for key, array in arrays.items() if key.startswith(("att_embed.", "model."))}
+    return SimpleNamespace(**arrays, state=state, infos=Infos(options, words))
 
 
 @pytest.fixture(scope="module")
