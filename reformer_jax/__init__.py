@@ -10,6 +10,7 @@ _HOMES = {
     "Model": "inference.model",
     "load": "inference.model",
     "load_config": "config_files",
+    "pack": "data.packing",
     "read_scenes": "formats.scene_file",
     "write_scenes": "formats.scene_file",
     "train": "training.run",

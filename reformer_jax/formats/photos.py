@@ -63,6 +63,11 @@ def find_photos(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return list(found.values())
 
 
+def names_photos(path: Path) -> bool:
+    """Whether `path` is a photograph, even a damaged one, or a folder with some."""
+    return bool(_photos_in(path)) if path.is_dir() else path.suffix.lower() in _SUFFIXES or is_photo(path)
+
+
 def photo_id(photo: Photo, position: int) -> str | int:
     """A file's name, or for a picture in memory its position among the others."""
     return Path(photo).name if isinstance(photo, str | os.PathLike) else position

@@ -92,18 +92,20 @@ class Evaluator:
         for task in tasks or ():
             if problem := obstacle(task, card, split):
                 raise UserError(problem)
-        tasks = tasks or [task for task in TASKS if not obstacle(task, card, split)]
         with_captions = "captions" in card.outputs and split.caption_counts.any()
-        if not tasks and not with_captions:
+        scores = self.captions(split, beams or card.beam_size, java) if with_captions else {}
+        scores |= self.all_graphs(split, tasks)
+        if not scores:
             raise UserError(
                 f"The split {split.name!r} of {split.dataset.path} has nothing to score a model of "
                 f"{' and '.join(card.outputs)} against. Use `reformer-jax predict` for results without scores."
             )
-        scores = self.captions(split, beams or card.beam_size, java) if with_captions else {}
-        seen = training_triplets(split.dataset) if tasks else None
-        for task in tasks:
-            scores |= self.graphs(split, task, seen)
         return scores
+
+    def all_graphs(self, split: Split, tasks: Sequence[str] | None = None) -> dict[str, float]:
+        tasks = tasks or [task for task in TASKS if not obstacle(task, self._predictor.card, split)]
+        seen = training_triplets(split.dataset) if tasks else None
+        return {name: value for task in tasks for name, value in self.graphs(split, task, seen).items()}
 
     def captions(self, split: Split, beams: int, java: bool = False) -> dict[str, float]:
         images = np.flatnonzero(split.caption_counts)

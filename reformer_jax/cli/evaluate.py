@@ -1,0 +1,26 @@
+"""`reformer-jax evaluate`."""
+
+import argparse
+import json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model folder")
+    parser.add_argument("dataset", metavar="DATASET", help="a packed data set")
+    parser.add_argument("--split", default="test", help="default: test")
+    parser.add_argument(
+        "--task", choices=["predcls", "sgcls", "sgdet"], help="default: all that the data allows"
+    )
+    parser.add_argument("--beam", type=int, metavar="K", help="1 is greedy (default: the model's own)")
+    parser.add_argument("--batch-size", type=int, default=64, metavar="N")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    from reformer_jax.inference.model import load
+    from reformer_jax.metrics.tables import score_table
+
+    scores = load(args.model).evaluate(
+        args.dataset, args.split, task=args.task, beam=args.beam, batch_size=args.batch_size, java=True
+    )
+    print(json.dumps(scores) if args.json else score_table(scores))

@@ -1,0 +1,171 @@
+"""Training batches: pure functions of the step, which Grain computes ahead of the loop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import grain
+import jax
+import numpy as np
+from jax import Array
+from jaxtyping import Int
+
+from reformer_jax.card import FIRST_WORD, Card
+from reformer_jax.config import DataConfig
+from reformer_jax.data.corpus import Corpus
+from reformer_jax.data.order import Order
+from reformer_jax.data.pairs import PairTargets, matched_boxes, true_labels, true_pairs
+from reformer_jax.data.records import Split
+from reformer_jax.data.regions import kept_boxes, to_regions
+from reformer_jax.model.inputs import END, NO_LABEL, UNKNOWN_LABEL, UNKNOWN_WORD, PackedCaptions, Regions
+from reformer_jax.scene import Scene
+
+_Item = TypeVar("_Item")
+
+
+class Batch(NamedTuple):
+    """Regions, and whichever targets the stage has for them."""
+
+    regions: Regions
+    captions: PackedCaptions | None = None
+    references: Int[Array, "batch references max_words"] | None = None  # -1 in padding
+    pairs: PairTargets | None = None
+    labels: Int[Array, "batch regions"] | None = None  # NO_LABEL where there is nothing to learn
+
+
+class _Batches:
+    order: Order
+
+    def __init__(self, split: Split, card: Card, data: DataConfig, seed: Sequence[int]) -> None:
+        self._split, self._card, self._data, self._seed = split, card, data, seed
+        self._region_counts = np.minimum(split.region_counts, card.max_regions)
+        self._with_features = card.config.use_features and split.dataset.feature_dim == card.feature_dim
+
+    def _randoms(self, step: int, rows: Int[np.ndarray, " rows"]) -> list[np.random.Generator]:
+        """One for each row of the global batch, so that no draw depends on the number of hosts."""
+        return [np.random.default_rng([*self._seed, step, row + 1]) for row in rows.tolist()]
+
+    def _hide_inputs(
+        self, regions: Regions, scenes: Sequence[Scene], randoms: list[np.random.Generator]
+    ) -> None:
+        """Teaches the model to do with features or labels alone, and trains the unknown label."""
+        labels, features = np.asarray(regions.labels), regions.features
+        for row, (scene, random) in enumerate(zip(scenes, randoms, strict=True)):
+            if scene.labels is None or not self._card.config.use_labels:
+                continue
+            draws = random.random(1 + labels.shape[1])
+            labels[row, draws[1:] < self._data.unknown_labels] = UNKNOWN_LABEL
+            if features is not None and scene.features is not None:
+                if draws[0] < self._data.hide_labels:
+                    labels[row] = NO_LABEL
+                elif draws[0] >= 1 - self._data.hide_features:
+                    np.asarray(features)[row] = 0
+
+
+class GraphBatches(_Batches):
+    """Images with true graphs. Detections are matched to the true boxes."""
+
+    def __init__(
+        self, split: Split, card: Card, data: DataConfig, batch_size: int, buckets: int, seed: Sequence[int]
+    ) -> None:
+        super().__init__(split, card, data, seed)
+        images = np.flatnonzero(split.has_graph)
+        self.order = Order(images, [self._region_counts[images]], batch_size, buckets, seed)
+
+    def __call__(self, step: int, rows: Int[np.ndarray, " rows"]) -> Batch:
+        """Rows past the batch's size are left empty."""
+        images, (width,) = self.order.batch(step)
+        filled = rows[rows < len(images)]
+        scenes, randoms = self._split.read(images[filled]), self._randoms(step, filled)
+        regions = to_regions(scenes, self._card, (len(rows), width), self._with_features)
+        self._hide_inputs(regions, scenes, randoms)
+
+        shape = len(rows), min(self._data.pairs_per_image, width * width)
+        pairs = PairTargets(*(np.zeros((*shape, n), kind) for n, kind in ((2, "i4"), (1, "i4"), (1, "f4"))))
+        labels = np.full((len(rows), width), NO_LABEL, np.int32)
+        for row, (scene, random) in enumerate(zip(scenes, randoms, strict=True)):
+            matched = matched_boxes(scene, kept_boxes(scene, self._card.max_regions))
+            for whole, part in zip(
+                pairs, true_pairs(scene, matched, self._card, shape[1], random), strict=True
+            ):
+                np.asarray(whole)[row] = part
+            if scene.features is not None and (regions.labels[row] == NO_LABEL).all():
+                labels[row, : len(matched)] = true_labels(scene, matched, self._card)
+        return Batch(regions, pairs=pairs, labels=labels if self._with_features else None)  # type: ignore[arg-type]
+
+
+class CaptionBatches(_Batches):
+    """Images with captions: packed for cross-entropy, or `as_references` for the reward."""
+
+    def __init__(
+        self,
+        split: Split,
+        corpus: Corpus,
+        card: Card,
+        data: DataConfig,
+        batch_size: int,
+        seed: Sequence[int],
+        inferred: PairTargets | None = None,
+        as_references: bool = False,
+    ) -> None:
+        super().__init__(split, card, data, seed)
+        self._corpus, self._inferred, self._as_references = corpus, inferred, as_references
+        self._ids = corpus.model_ids(card)
+        self._most_references = int(corpus.caption_counts.max())
+        images = np.flatnonzero(corpus.caption_counts)
+        sizes = [self._region_counts[images]]
+        if not as_references:
+            sizes.append(corpus.row_lengths(card.config.max_words, data.captions_per_image)[images])
+        self.order = Order(images, sizes, batch_size, data.buckets, seed)
+
+    def __call__(self, step: int, rows: Int[np.ndarray, " rows"]) -> Batch:
+        images, shape = self.order.batch(step)
+        images = images[rows]
+        scenes = self._split.read(images)
+        batch = Batch(to_regions(scenes, self._card, (len(rows), shape[0]), self._with_features))
+        if self._inferred is not None:
+            slots = shape[0] * shape[0]
+            batch = batch._replace(pairs=jax.tree.map(lambda array: array[images, :slots], self._inferred))
+        if self._as_references:
+            return batch._replace(references=self._references(images))  # type: ignore[arg-type]
+        randoms = self._randoms(step, rows)
+        self._hide_inputs(batch.regions, scenes, randoms)
+        return batch._replace(captions=self._packed(images, shape[1], randoms))
+
+    def _packed(self, images: np.ndarray, width: int, randoms: list[np.random.Generator]) -> PackedCaptions:
+        targets = np.full((len(images), width), END, np.int32)
+        positions = np.full((len(images), width), -1, np.int32)
+        for row, (image, random) in enumerate(zip(images.tolist(), randoms, strict=True)):
+            captions, start = self._corpus.captions(image), 0
+            if len(captions) > self._data.captions_per_image:
+                captions = [
+                    captions[i] for i in random.permutation(len(captions))[: self._data.captions_per_image]
+                ]
+            for caption in captions:
+                length = min(len(caption), self._card.config.max_words)
+                targets[row, start : start + length] = self._ids[caption[:length]]
+                positions[row, start : start + length + 1] = np.arange(length + 1)
+                start += length + 1
+        targets[targets >= FIRST_WORD + len(self._card.words)] = UNKNOWN_WORD
+        return PackedCaptions(targets, positions)  # type: ignore[arg-type]
+
+    def _references(self, images: np.ndarray) -> Int[np.ndarray, "rows references max_words"]:
+        """Each with its END, unless it fills the row: the same form that a sampled caption has."""
+        max_words = self._card.config.max_words
+        references = np.full((len(images), self._most_references, max_words), -1, np.int32)
+        for row, image in enumerate(images.tolist()):
+            for place, caption in enumerate(self._corpus.captions(image)):
+                tokens = np.append(self._ids[caption], END)[:max_words]
+                references[row, place, : len(tokens)] = tokens
+        return references
+
+
+def prefetch(make: Callable[[int], _Item], start: int, stop: int) -> Iterator[_Item]:
+    """`make(step)` for each step in order, computed ahead in other threads."""
+    if start == stop:
+        return
+    options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
+    iterator = iter(grain.MapDataset.range(start, stop).map(make).to_iter_dataset(options))
+    try:
+        yield from iterator
+    finally:
+        iterator.close()

@@ -1,0 +1,99 @@
+"""A training split's captions as numbers, and the names in it. Made from the index, without features."""
+
+import array
+import collections
+import dataclasses
+import inspect
+import itertools
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from reformer_jax import tokenizer
+from reformer_jax.card import FIRST_WORD, Card
+from reformer_jax.data.cache import cached_arrays, digest
+from reformer_jax.data.records import Split
+
+_CACHE_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """Tokens index `words`, which holds every word, commonest first, so nothing here depends on a model."""
+
+    key: str
+    words: list[str]
+    labels: list[str]
+    predicates: list[str]
+    word_counts: Int[np.ndarray, " words"]
+    tokens: Int[np.ndarray, " tokens"]
+    caption_starts: Int[np.ndarray, " captions_and_one"]  # into `tokens`
+    image_starts: Int[np.ndarray, " images_and_one"]  # into `caption_starts`
+
+    @classmethod
+    def of(cls, split: Split) -> "Corpus":
+        key = digest([_CACHE_VERSION, split.dataset.fingerprint, split.name, inspect.getsource(tokenizer)])
+        arrays = dict(cached_arrays("corpus", key, lambda: _read(split)))
+        return cls(key, **json.loads(arrays.pop("names").tobytes()), **arrays)
+
+    @property
+    def caption_counts(self) -> Int[np.ndarray, " images"]:
+        return np.diff(self.image_starts)
+
+    def captions(self, image: int) -> list[Int[np.ndarray, " words"]]:
+        starts = self.caption_starts[self.image_starts[image] : self.image_starts[image + 1] + 1]
+        return [self.tokens[start:end] for start, end in itertools.pairwise(starts.tolist())]
+
+    def frequent_words(self, min_count: int) -> list[str]:
+        return self.words[: int((self.word_counts >= min_count).sum())]
+
+    def model_ids(self, card: Card) -> Int[np.ndarray, " words"]:
+        """Each word's id in the model. Words that it lacks get distinct ids past its last.
+
+        The reward compares those, so that the unknown word earns nothing.
+        """
+        spare = FIRST_WORD + len(card.words)
+        return np.array([card.word_ids.get(word, spare + i) for i, word in enumerate(self.words)], np.int32)
+
+    def row_lengths(self, max_words: int, captions: int) -> Int[np.ndarray, " images"]:
+        """The most tokens, end tokens included, that `captions` of each image's captions can take."""
+        lengths = np.minimum(np.diff(self.caption_starts), max_words) + 1
+        totals = np.concatenate([[0], lengths.cumsum()])
+        rows = np.diff(totals[self.image_starts])
+        for image in np.flatnonzero(self.caption_counts > captions):
+            own = lengths[self.image_starts[image] : self.image_starts[image + 1]]
+            rows[image] = np.sort(own)[-captions:].sum()
+        return rows
+
+
+def _read(split: Split) -> dict[str, np.ndarray]:
+    first_seen: dict[str, int] = {}
+    labels: collections.Counter[str] = collections.Counter()
+    predicates: collections.Counter[str] = collections.Counter()
+    tokens, caption_starts, image_starts = array.array("i"), array.array("q", [0]), array.array("q", [0])
+    for scene in split.annotations():
+        labels.update(scene.labels or ())
+        labels.update(scene.truth and scene.truth.labels or ())
+        predicates.update(relation.predicate for relation in scene.graph.relations or ())
+        for words in filter(None, map(tokenizer.tokenize, scene.captions)):
+            tokens.extend(first_seen.setdefault(word, len(first_seen)) for word in words)
+            caption_starts.append(len(tokens))
+        image_starts.append(len(caption_starts) - 1)
+
+    counts = np.bincount(np.asarray(tokens), minlength=len(first_seen))
+    words = _commonest_first(dict(zip(first_seen, counts.tolist(), strict=True)))
+    order = np.array([first_seen[word] for word in words], np.int64)
+    names = {"words": words, "labels": _commonest_first(labels), "predicates": _commonest_first(predicates)}
+    return {
+        "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
+        "word_counts": counts[order],
+        "tokens": np.argsort(order).astype(np.int32)[np.asarray(tokens)],
+        "caption_starts": np.asarray(caption_starts),
+        "image_starts": np.asarray(image_starts),
+    }
+
+
+def _commonest_first(counts: dict[str, int]) -> Sequence[str]:
+    return sorted(counts, key=lambda name: (-counts[name], name))

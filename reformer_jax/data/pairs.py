@@ -1,0 +1,68 @@
+"""The pairs of regions that the relation head is trained on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from reformer_jax.card import Card
+from reformer_jax.metrics.boxes import iou
+from reformer_jax.model.inputs import BACKGROUND, NO_LABEL
+from reformer_jax.scene import Scene
+
+_MATCH_IOU = 0.5
+
+
+class PairTargets(NamedTuple):
+    """Listed pairs, each with weights on a few predicates. Padding has weight 0.
+
+    A pair that was sampled weighs as many pairs as it stands for, so the loss is an unbiased estimate of
+    the mean over all pairs (ReFormer eq. 3).
+    """
+
+    pairs: Int[Array | np.ndarray, "*batch pairs 2"]
+    predicates: Int[Array | np.ndarray, "*batch pairs choices"]
+    weights: Float[Array | np.ndarray, "*batch pairs choices"]
+
+
+def matched_boxes(scene: Scene, kept: Int[np.ndarray, " kept"]) -> Int[np.ndarray, " kept"]:
+    """The true box that each kept region stands for, or -1. A detection takes the one it overlaps most."""
+    if scene.truth is None:
+        return kept
+    if not len(scene.truth.boxes):
+        return np.full(len(kept), -1)
+    overlaps = iou(scene.boxes[kept], scene.truth.boxes)
+    enough = overlaps >= _MATCH_IOU
+    if scene.labels and scene.truth.labels:  # Between a man and his coat, the name decides.
+        overlaps = overlaps + (np.array(scene.labels)[kept, None] == np.array(scene.truth.labels))
+    return np.where(enough.any(axis=1), (overlaps * enough).argmax(axis=1), -1)
+
+
+def true_labels(scene: Scene, matched: Int[np.ndarray, " kept"], card: Card) -> Int[np.ndarray, " kept"]:
+    names = scene.graph.labels
+    return np.array([*card.label_ids(names), NO_LABEL])[matched] if names else np.full(len(matched), NO_LABEL)
+
+
+def true_pairs(
+    scene: Scene, matched: Int[np.ndarray, " kept"], card: Card, slots: int, random: np.random.Generator
+) -> PairTargets:
+    """Every related pair and every other pair as background, or a sample where `slots` cannot hold them."""
+    relations = scene.graph.relations or ()
+    triples = np.array([(r.subject, card.predicate_ids[r.predicate], r.object) for r in relations], np.int64)
+    subjects, predicates, objects = triples.reshape(-1, 3).T
+    distinct = ~np.eye(len(matched), dtype=bool)
+    hits = (subjects[:, None] == matched)[:, :, None] & (objects[:, None] == matched)[:, None] & distinct
+    relation, first, second = np.nonzero(hits)
+    related = np.stack([first, second, predicates[relation]], axis=1)
+    first, second = np.nonzero(distinct & ~hits.any(axis=0))
+    unrelated = np.stack([first, second, np.full_like(first, BACKGROUND)], axis=1)
+
+    listed, weights, used = np.zeros((slots, 3), np.int32), np.zeros((slots, 1), np.float32), 0
+    for rows, room in ((related, max(slots // 2, slots - len(unrelated))), (unrelated, slots)):
+        count = min(len(rows), room - used)
+        if count:
+            listed[used : used + count] = rows[random.permutation(len(rows))[:count]]
+            weights[used : used + count] = len(rows) / count
+            used += count
+    return PairTargets(listed[:, :2], listed[:, 2:], weights)

@@ -1,0 +1,82 @@
+"""What a run says about itself."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+
+from reformer_jax.card import FIRST_WORD
+from reformer_jax.config import Config
+from reformer_jax.sharding import Placement
+from reformer_jax.training.plan import Stage
+from reformer_jax.training.sources import Source
+
+_logger = logging.getLogger(__name__)
+_HEADLINE = ("CIDEr-D", "BLEU-4", "predcls/R@20", "predcls/R@50", "sgdet/R@50")
+
+
+def start(
+    config: Config,
+    stages: Sequence[Stage],
+    sources: dict[str, Source],
+    placement: Placement,
+    dtype: jnp.dtype,
+    workdir: epath.Path,
+) -> None:
+    card = stages[-1].card
+    parameters = sum(math.prod(array.shape) for array in card.blueprint().shapes().values())
+    _logger.info("Config:   %s, in %s", config.name, workdir)
+    for role, source in sources.items():
+        where = getattr(config.data, role) or "generated scenes"
+        _logger.info("%-9s %s, %d training images", f"{role.capitalize()}:", where, len(source.train))
+    origin = f", with the architecture and weights of {config.init_from}" if config.init_from else ""
+    _logger.info("Model:    %s parameters, %d words%s", f"{parameters:,}", len(card.words), origin)
+    _logger.info(
+        "Devices:  %d x %s on %d host(s), mesh %s, %s matmuls",
+        placement.size,
+        placement.mesh.devices.flat[0].device_kind,
+        jax.process_count(),
+        " x ".join(f"{axis} {size}" for axis, size in placement.mesh.shape.items()),
+        dtype.name,
+    )
+    _logger.info("Stages:   %s", ", ".join(f"{stage.name} ({stage.steps} steps)" for stage in stages))
+    for role, stage in {stage.source.role: stage for stage in stages}.items():
+        _limits(role, stage)
+
+
+def stage_result(name: str, result: dict[str, Any]) -> None:
+    scores = ", ".join(f"{key} {result['val'][key]:.1f}" for key in _HEADLINE if key in result["val"])
+    _logger.info(
+        "%s: keeping step %d%s", name, result["best_step"], f" (validation: {scores})" if scores else ""
+    )
+
+
+def _limits(role: str, stage: Stage) -> None:
+    """Whatever training will not see."""
+    source, card = stage.source, stage.card
+    if source.held_out("val") is None:
+        _logger.info("data.%s has no val split, so the last weights are kept.", role)
+    if cut := np.count_nonzero(source.train.region_counts > card.max_regions):
+        _logger.info("data.%s: %d images are cut to data.max_regions = %d.", role, cut, card.max_regions)
+    used = source.train.has_graph if role == "graphs" else source.corpus.caption_counts
+    if unused := len(used) - np.count_nonzero(used):
+        _logger.info("data.%s: %d images have no %s and are left out.", role, unused, role)
+    if role == "captions":
+        corpus, max_words = source.corpus, card.config.max_words
+        if wordless := source.train.caption_counts.sum() - corpus.caption_counts.sum():
+            _logger.info("data.captions: %d captions have no words and are left out.", wordless)
+        cut = np.count_nonzero(np.diff(corpus.caption_starts) > max_words)
+        unknown = corpus.word_counts[corpus.model_ids(card) >= FIRST_WORD + len(card.words)].sum()
+        if cut or unknown:
+            _logger.info(
+                "data.captions: %d captions are cut to model.max_words = %d, and %.1f%% of words are too rare "
+                "for data.min_word_count.",
+                cut,
+                max_words,
+                100 * unknown / len(corpus.tokens),
+            )

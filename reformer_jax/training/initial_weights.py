@@ -1,0 +1,81 @@
+"""A stage's first weights: the previous model's where it has them, then GloVe, then random numbers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from reformer_jax.card import FIRST_LABEL, FIRST_WORD, Card, label_key
+from reformer_jax.model.network import Weights
+from reformer_jax.sharding import Placement
+
+Vectors = Mapping[str, Float[np.ndarray, " glove"]]
+_FEATURE_KERNEL = "encoder.embedding.from_feature.kernel"
+
+
+def glove_words(words: Iterable[str], labels: Iterable[str]) -> set[str]:
+    """The words whose vectors a run can use."""
+    return {*words, *(word for name in labels for word in label_key(name).split())}
+
+
+def name_vector(name: str, glove: Vectors) -> Float[np.ndarray, " glove"] | None:
+    """The mean over a name's words."""
+    vectors = [glove[word] for word in label_key(name).split() if word in glove]
+    return np.mean(vectors, axis=0) if vectors else None
+
+
+def initial_weights(
+    card: Card, previous: Weights, glove: Vectors, seed: int, placement: Placement
+) -> Weights:
+    """`card` may have more inputs, words, labels and predicates than the model of `previous`."""
+    blueprint = card.blueprint()
+    shapes = blueprint.shapes()
+    previous = dict(previous)
+    if previous and _FEATURE_KERNEL in shapes:
+        kernel = shapes[_FEATURE_KERNEL]
+        if np.shape(previous.get(_FEATURE_KERNEL, ())) != kernel.shape:
+            # A new input starts silent, so the encoder begins as the function that it was trained to be.
+            previous[_FEATURE_KERNEL] = np.zeros(kernel.shape, np.float32)
+    if {name: array.shape for name, array in previous.items()} == {
+        name: x.shape for name, x in shapes.items()
+    }:
+        return placement.put_state(previous)
+
+    tables = {
+        "decoder.word_table": (FIRST_WORD, card.words),
+        "encoder.embedding.label_table": (FIRST_LABEL, card.labels),
+    }
+    pretrained = {
+        name: _table(*names, glove, shapes[name].shape[1])
+        for name, names in tables.items()
+        if glove and name in shapes
+    }
+
+    def build(seed: jax.Array, previous: Weights, pretrained: Weights) -> Weights:
+        weights = blueprint.initial_weights(seed)
+        for name, table in pretrained.items():
+            weights[name] = jnp.where(
+                table.any(axis=1, keepdims=True), table * weights[name].std(), weights[name]
+            )
+        for name, old in previous.items():
+            weights[name] = weights[name].at[tuple(map(slice, old.shape))].set(old)
+        return weights
+
+    arguments = np.asarray(seed, np.uint32), previous, pretrained
+    return jax.jit(build, out_shardings=placement.of_state(shapes))(*placement.put_state(arguments))
+
+
+def _table(first: int, names: Sequence[str], glove: Vectors, width: int) -> Float[np.ndarray, "rows width"]:
+    """GloVe rows at unit scale, and zeros for names that it lacks."""
+    size = len(next(iter(glove.values())))
+    table = np.zeros((first + len(names), size), np.float32)
+    for row, name in enumerate(names, first):
+        if (vector := name_vector(name, glove)) is not None:
+            table[row] = vector
+    if size != width:  # A random rotation into the model's width keeps the words' angles.
+        rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(max(size, width),) * 2))[0]
+        table = table @ rotation[:size, :width].astype(np.float32)
+    known = table[table.any(axis=1)]
+    return table / np.sqrt(np.mean(known**2)) if len(known) else table

@@ -1,0 +1,197 @@
+"""The training loop, the same for every stage."""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+import math
+import os
+import time
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from tqdm.auto import tqdm
+
+from reformer_jax import hosts
+from reformer_jax.config import Config
+from reformer_jax.data.batches import prefetch
+from reformer_jax.errors import UserError
+from reformer_jax.model.network import Weights
+from reformer_jax.training.checkpoints import Checkpoints, Progress
+from reformer_jax.training.metrics_log import MetricsLog
+from reformer_jax.training.ngrams import NgramTable
+from reformer_jax.training.objectives import Metrics
+from reformer_jax.training.plan import Stage
+from reformer_jax.training.signals import Stopped, StopRequest
+from reformer_jax.training.step import Trainer
+from reformer_jax.training.wiring import Feed, stage_seed
+
+_logger = logging.getLogger(__name__)
+_LEAST_STEPS_BETWEEN_VALIDATIONS = 50
+_PROFILED_STEPS = range(10, 15)  # After the first compilations.
+
+
+@dataclasses.dataclass
+class Loop:
+    """Trains one stage from its newest checkpoint, or from `first_weights()`.
+
+    Attributes:
+        validate: Gives the score that picks the best weights (None keeps the last), and all scores.
+    """
+
+    config: Config
+    stage: Stage
+    workdir: epath.Path
+    trainer: Trainer
+    feed: Feed
+    table: NgramTable | None
+    first_weights: Callable[[], Weights]
+    validate: Callable[[Weights], tuple[float | None, dict[str, float]]]
+    stop: StopRequest
+    profile: bool = False
+
+    def run(self) -> tuple[Weights, Progress]:
+        """The best weights, and their scores."""
+        with contextlib.ExitStack() as stack:
+            self._checkpoints = Checkpoints(
+                self.workdir / self.stage.name / "checkpoints", self.config.keep_checkpoints
+            )
+            stack.enter_context(contextlib.closing(self._checkpoints))
+            self._resume()
+            step = self._progress.step
+            self._log = stack.enter_context(
+                contextlib.closing(MetricsLog(self.workdir, self.stage.name, step))
+            )
+            self._bar = stack.enter_context(
+                tqdm(
+                    desc=self.stage.name,
+                    total=self.stage.steps,
+                    initial=step,
+                    unit="step",
+                    disable=not hosts.is_leader(),
+                    mininterval=0.2 if os.isatty(2) else 5,
+                    leave=False,
+                )
+            )
+            try:
+                self._train(stack)
+            except Stopped:
+                self._save()
+                _logger.info("%s: saved step %d.", self.stage.name, self._progress.step)
+                raise
+        return self._best, self._progress
+
+    def _resume(self) -> None:
+        restored = self._checkpoints.restore(self.trainer.state_shapes)
+        if restored is None:
+            self._best = self.first_weights()
+            self._state, self._progress = self.trainer.start(self._best), Progress()
+            return
+        self._state, self._best, self._progress = restored
+        if self._progress.step > self.stage.steps:
+            raise UserError(
+                f"{self.workdir} has already trained {self.stage.name} for {self._progress.step} steps, more "
+                f"than the {self.stage.steps} asked for. Ask for at least as many, or use another --workdir."
+            )
+        _logger.info("%s: resuming from step %d.", self.stage.name, self._progress.step)
+
+    def _train(self, stack: contextlib.ExitStack) -> None:
+        placement, progress = self.trainer.placement, self._progress
+        shared = self.table, np.asarray(stage_seed(self.config, self.stage.name), np.uint32)
+        table, seed = placement.put_state(shared, jax.tree.map(lambda _: placement.everywhere, shared))
+        flags = [
+            placement.put_rows(np.full(len(placement.local_rows(placement.size)), on)) for on in (False, True)
+        ]
+        unread: collections.deque[tuple[int, Metrics]] = collections.deque()
+        batches = stack.enter_context(
+            contextlib.closing(prefetch(self.feed, progress.step, self.stage.steps))
+        )
+        trace = stack.enter_context(contextlib.ExitStack())
+        self._validate_if_due()
+        self._start_interval()
+        while progress.step < self.stage.steps:
+            if self.profile and progress.step == _PROFILED_STEPS.start:
+                trace.enter_context(
+                    jax.profiler.trace(os.fspath(self.workdir / "tensorboard" / self.stage.name))
+                )
+            elif progress.step == _PROFILED_STEPS.stop:
+                trace.close()
+            asked = time.perf_counter()
+            batch = next(batches)
+            self._input_wait += time.perf_counter() - asked
+            self._state, metrics = self.trainer.step(
+                self._state, batch, table, seed, flags[self.stop.signal > 0]
+            )
+            progress.step += 1
+            unread.append((progress.step, metrics))
+
+            # Metrics are read a step late, so the devices always have work. Nothing is saved unread.
+            saving = progress.step % self.config.checkpoint_every == 0 or progress.step == self.stage.steps
+            stopping = False
+            while len(unread) > (0 if saving or stopping or self._is_validation_step(progress.step) else 1):
+                stopping |= self._read(*unread.popleft())
+            if stopping:
+                self.stop.check()
+            self._validate_if_due()
+            if saving:
+                self._save()
+
+    def _read(self, step: int, on_device: Metrics) -> bool:
+        """Checks and logs a step's metrics, and tells whether a host wants to stop."""
+        metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
+        if not math.isfinite(metrics["loss"] + metrics["gradient_norm"]):
+            raise UserError(
+                f"The loss or its gradient is not finite at step {step} of {self.stage.name}. The last "
+                f"checkpoint is intact: lower --config.{self.stage.name}.learning_rate and run again."
+            )
+        stopping = bool(metrics.pop("stop"))
+        self._bar.update()
+        if step % self.config.log_every == 0 or self._is_validation_step(step):
+            seconds = time.perf_counter() - self._interval_start
+            images = (step - self._interval_step) * self.stage.config.batch_size
+            self._log.write(
+                step,
+                metrics | {"images_per_second": images / seconds, "input_wait": self._input_wait / seconds},
+            )
+            self._bar.set_postfix(
+                {name: metrics[name] for name in ("loss", "reward") if name in metrics}, refresh=False
+            )
+            self._checkpoints.check()
+            self._start_interval(step)
+        return stopping
+
+    def _start_interval(self, step: int | None = None) -> None:
+        self._interval_step = self._progress.step if step is None else step
+        self._interval_start, self._input_wait = time.perf_counter(), 0.0
+
+    def _is_validation_step(self, step: int) -> bool:
+        epoch = self.feed.order.steps_per_epoch
+        every = self.stage.config.validate_every or epoch * math.ceil(
+            _LEAST_STEPS_BETWEEN_VALIDATIONS / epoch
+        )
+        return step % every == 0 or step == self.stage.steps
+
+    def _validate_if_due(self) -> None:
+        progress = self._progress
+        if progress.validated_step == progress.step or not self._is_validation_step(progress.step):
+            return
+        score, scores = self.validate(self._state.weights)
+        if score is None or progress.best_score is None or score >= progress.best_score:
+            self._best = _copy(self._state.weights)
+            progress.best_step, progress.best_score, progress.best_scores = progress.step, score, scores
+        progress.validated_step = progress.step
+        self._log.write(progress.step, {f"val/{name}": value for name, value in scores.items()})
+        self._start_interval()
+
+    def _save(self) -> None:
+        self._log.flush()
+        self._checkpoints.save(self._state, self._best, self._progress)
+
+
+@jax.jit
+def _copy(weights: Weights) -> Weights:
+    """The next step consumes the originals."""
+    return jax.tree.map(jnp.copy, weights)

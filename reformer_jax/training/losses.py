@@ -1,0 +1,45 @@
+"""The terms of the loss, as sums. Objectives divide them by counts over the whole global batch."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+
+from reformer_jax.data.pairs import PairTargets
+from reformer_jax.model.inputs import NO_LABEL, PackedCaptions
+
+
+def log_probability(
+    logits: Float[Array, "*rows classes"], targets: Int[Array, "*rows"]
+) -> Float[Array, "*rows"]:
+    # A comparison and not a gather, whose gradient would be a scatter into an array of this size.
+    chosen = jnp.where(jnp.arange(logits.shape[-1]) == targets[..., None], logits, 0).sum(axis=-1)
+    return chosen - jax.nn.logsumexp(logits, axis=-1)
+
+
+def caption_loss(
+    logits: Float[Array, "batch tokens words"], captions: PackedCaptions, smoothing: float = 0.0
+) -> Float[Array, ""]:
+    """L_c (ReFormer eq. 10). With smoothing it is the KL divergence from the smoothed target, as in ORT."""
+    on_target = log_probability(logits, captions.targets)
+    losses = -on_target
+    if smoothing:
+        elsewhere = smoothing / (logits.shape[-1] - 1)
+        entropy = -(1 - smoothing) * np.log(1 - smoothing) - smoothing * np.log(elsewhere)
+        on_others = jax.nn.log_softmax(logits).sum(axis=-1) - on_target
+        losses = -(1 - smoothing) * on_target - elsewhere * on_others - entropy
+    return jnp.where(captions.mask, losses, 0).sum()
+
+
+def relation_loss(logits: Float[Array, "batch pairs predicates"], targets: PairTargets) -> Float[Array, ""]:
+    """L_r (ReFormer eq. 3), for true, hard or soft labels."""
+    is_target = targets.predicates[..., None] == jnp.arange(logits.shape[-1])
+    weights = jnp.where(is_target, targets.weights[..., None].astype(jnp.float32), 0).sum(axis=-2)
+    return -(weights * jax.nn.log_softmax(logits)).sum()
+
+
+def label_loss(
+    logits: Float[Array, "batch regions labels"], labels: Int[Array, "batch regions"]
+) -> Float[Array, ""]:
+    return -jnp.where(labels != NO_LABEL, log_probability(logits, labels), 0).sum()

@@ -1,0 +1,194 @@
+"""Which stages run, on what, and with which model. Whatever can be refused is refused here, uncompiled."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from reformer_jax.card import Card, label_key
+from reformer_jax.config import STAGES, Config, StageConfig
+from reformer_jax.errors import UserError
+from reformer_jax.inference.fitness import check_features
+from reformer_jax.training.sources import Source
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """A stage that will run.
+
+    Attributes:
+        card: The model as this stage leaves it. Each stage adds the inputs and names of its own data.
+        keeps_graph: Whether L_r accompanies the caption loss.
+    """
+
+    name: str
+    config: StageConfig
+    source: Source
+    card: Card
+    steps: int
+    keeps_graph: bool = False
+
+
+def plan_stages(
+    config: Config,
+    sources: dict[str, Source],
+    devices: int,
+    start: Card | None,
+    glove_labels: Sequence[str] = (),
+) -> list[Stage]:
+    """`start` is the card of `init_from`. GloVe lets the first stage know `glove_labels` without seeing them."""
+    architecture = start.config if start else config.model
+    architecture = dataclasses.replace(
+        architecture, dropout=config.model.dropout, input_dropout=config.model.input_dropout
+    )
+    card = dataclasses.replace(
+        start or Card(architecture),
+        config=architecture
+        if start
+        else dataclasses.replace(architecture, use_features=False, use_labels=False),
+        max_regions=config.data.max_regions,
+        beam_size=config.beam_size,
+    )
+    stages: list[Stage] = []
+    teacher = None
+    for name in STAGES:
+        source = sources.get("graphs" if name == "relations" else "captions")
+        if source is None or (name == "relations" and not architecture.relation_head):
+            continue
+        settings = config.stage(name)
+        images = np.count_nonzero(
+            source.train.has_graph if name == "relations" else source.corpus.caption_counts
+        )
+        steps = settings.steps
+        if steps is None:
+            steps = math.ceil(settings.epochs * math.ceil(images / settings.batch_size))
+        if not steps:
+            continue
+        _check_batch(name, settings, devices)
+        keeps_graph = name != "relations" and "relations" in card.outputs
+        keeps_graph = keeps_graph and config.relation_weight > 0 and not config.freeze_encoder
+        if keeps_graph and teacher is None:
+            teacher = card
+            _check_label_inference(teacher, source, config.inferred_labels.force)
+        if not stages or stages[-1].source is not source:
+            card = _with_inputs(card, source, config, glove_labels, is_first=not stages and start is None)
+        if name == "relations" or (keeps_graph and config.graph_batch_share and "graphs" in sources):
+            card = _with_graphs(card, sources["graphs"], config)
+        if name != "relations":
+            words = source.corpus.frequent_words(config.data.min_word_count)
+            card = dataclasses.replace(
+                card, words=_extended(card.words, words), outputs=_extended(card.outputs, ["captions"])
+            )
+            _check_vocabulary(card, source, config)
+        stages.append(Stage(name, settings, source, card, steps, keeps_graph))
+    if not stages:
+        raise UserError(
+            "No stage can run. The relations stage needs data.graphs and model.relation_head; the others need "
+            "data.captions. Name the data, and give a stage more than 0 steps."
+        )
+    return stages
+
+
+def _check_batch(name: str, settings: StageConfig, devices: int) -> None:
+    parts = devices * settings.microbatches
+    if settings.batch_size % parts:
+        nearest = max(round(settings.batch_size / parts), 1) * parts
+        raise UserError(
+            f"{name}.batch_size = {settings.batch_size} does not divide over {devices} device(s) times "
+            f"{settings.microbatches} microbatch(es). Use a multiple of {parts}, such as "
+            f"--config.{name}.batch_size={nearest}."
+        )
+
+
+def _check_label_inference(teacher: Card, source: Source, force: bool) -> None:
+    if force:
+        return
+    remedy = (
+        "--config.inferred_labels.force=True infers labels anyway; --config.relation_weight=0 does without."
+    )
+    features = teacher.config.use_features and source.has_features
+    if features:
+        try:
+            check_features(
+                teacher, "data.captions", source.dataset.feature_dim, source.dataset.feature_source
+            )
+        except UserError as error:
+            raise UserError(
+                f"Relation labels cannot be inferred across extractors. {error} {remedy}"
+            ) from None
+    shared = {*map(label_key, teacher.labels)} & {*map(label_key, source.corpus.labels)}
+    if not features and not (teacher.config.use_labels and source.has_labels and shared):
+        raise UserError(
+            f"The graph data and {source.dataset.path} have only boxes in common, so inferred relation labels "
+            f"would be guesses. Pack both with labels, or both with one extractor's features. {remedy}"
+        )
+
+
+def _with_inputs(
+    card: Card, source: Source, config: Config, glove_labels: Sequence[str], is_first: bool
+) -> Card:
+    """Adds the inputs that the config wants and this data has."""
+    wanted, dataset, model = config.model, source.dataset, card.config
+    if source.has_features and (wanted.use_features or model.use_features):
+        if not config.inferred_labels.force:
+            check_features(card, f"data.{source.role}", dataset.feature_dim, dataset.feature_source)
+        card = dataclasses.replace(
+            card, feature_dim=dataset.feature_dim, feature_source=dataset.feature_source
+        )
+        model = dataclasses.replace(model, use_features=True)
+        if (
+            config.freeze_encoder
+            and not card.config.use_features
+            and not is_first
+            and source.role == "captions"
+        ):
+            _logger.warning(
+                "The frozen encoder was trained without features, so those of the captions go unused."
+            )
+    stand_in = wanted.use_features and not source.has_features
+    if stand_in and not source.has_labels and not model.use_boxes:
+        raise UserError(
+            f"data.{source.role}: {dataset.path} has neither features nor labels. Pack it with --regions."
+        )
+    if source.has_labels and (wanted.use_labels or model.use_labels or stand_in):
+        if stand_in:
+            _logger.info("data.%s has no features: labels stand in for them.", source.role)
+        model = dataclasses.replace(model, use_labels=True)
+        card = _with_labels(card, [*source.corpus.labels, *glove_labels])
+    return dataclasses.replace(card, config=model)
+
+
+def _with_graphs(card: Card, graphs: Source, config: Config) -> Card:
+    names_boxes = card.config.use_features and graphs.has_features and graphs.corpus.labels
+    names_boxes = names_boxes and (
+        config.data.hide_labels or not (card.config.use_labels and graphs.has_labels)
+    )
+    return dataclasses.replace(
+        _with_labels(card, graphs.corpus.labels),
+        predicates=_extended(card.predicates, graphs.corpus.predicates),
+        outputs=_extended(card.outputs, ["relations", "labels"] if names_boxes else ["relations"]),
+    )
+
+
+def _with_labels(card: Card, names: Iterable[str]) -> Card:
+    spellings: dict[str, str] = {}
+    for name in (*card.labels, *names):
+        spellings.setdefault(label_key(name), name)
+    return dataclasses.replace(card, labels=tuple(spellings.values()))
+
+
+def _check_vocabulary(card: Card, source: Source, config: Config) -> None:
+    if not card.words:
+        raise UserError(
+            f"No word of {source.dataset.path} occurs data.min_word_count = {config.data.min_word_count} times. "
+            "Use --config.data.min_word_count=1."
+        )
+
+
+def _extended(old: tuple[str, ...], new: Iterable[str]) -> tuple[str, ...]:
+    """Old names keep their ids."""
+    return tuple(dict.fromkeys((*old, *new)))

@@ -1,0 +1,208 @@
+"""A whole run: the stages in order, each from the best weights of the one before."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+import jax
+from etils import epath
+from ml_collections import ConfigDict
+
+from reformer_jax import files, hosts, runtime
+from reformer_jax.card import Card
+from reformer_jax.config import Config
+from reformer_jax.config_files import to_schema
+from reformer_jax.data.pairs import PairTargets
+from reformer_jax.formats.glove import read_glove
+from reformer_jax.inference.evaluation import Evaluator, obstacle
+from reformer_jax.inference.predictor import Predictor
+from reformer_jax.model.network import Weights
+from reformer_jax.model_folder import load_model, save_model
+from reformer_jax.sharding import Placement
+from reformer_jax.training import announce
+from reformer_jax.training.inferred_labels import inferred_labels
+from reformer_jax.training.initial_weights import glove_words, initial_weights, name_vector
+from reformer_jax.training.lock import locked
+from reformer_jax.training.loop import Loop
+from reformer_jax.training.ngrams import NgramTable
+from reformer_jax.training.plan import Stage, plan_stages
+from reformer_jax.training.signals import StopRequest
+from reformer_jax.training.sources import open_sources
+from reformer_jax.training.wiring import Feed, make_trainer, stage_seed
+from reformer_jax.training.workdir import Workdir, weights_digest
+
+_logger = logging.getLogger(__name__)
+_EVALUATION_BATCH = 64
+
+
+def train(
+    config: ConfigDict | str = "joint", workdir: epath.PathLike | None = None, *, profile: bool = False
+) -> dict[str, Any]:
+    """Trains every stage that the data allows, or resumes, and returns what `results.json` holds.
+
+    Args:
+        config: From `load_config`, or a name such as "joint:small".
+        workdir: By default runs/CONFIG-PRESET. The final model goes to its `model` folder.
+        profile: Also writes a profiler trace of a few steps of each stage, for TensorBoard.
+    """
+    return Run(to_schema(config), workdir, profile).train()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Trained:
+    """A model on the host."""
+
+    card: Card
+    weights: Weights
+    digest: str
+
+
+class Run:
+    """Making one checks the config against the data and the devices. Nothing compiles until `train`."""
+
+    def __init__(
+        self,
+        config: Config,
+        workdir: epath.PathLike | None = None,
+        profile: bool = False,
+        placement: Placement | None = None,
+    ) -> None:
+        self.config, self._profile = config, profile
+        folder = epath.Path(workdir or f"runs/{config.name}")
+        self.workdir = folder if files.in_bucket(folder) else folder.expanduser().resolve()
+        self.placement = placement or Placement.of(config.mesh)
+        self.dtype = runtime.matmul_dtype(config.precision, self.placement.mesh.devices.flat[0].platform)
+        self.sources = open_sources(config.data, may_generate=config.name.endswith("demo"))
+        self._start = None
+        if config.init_from:
+            card, weights = load_model(config.init_from)
+            self._start = _Trained(card, weights, weights_digest(weights))
+        labels = [name for source in self.sources.values() for name in source.corpus.labels]
+        words = [word for source in self.sources.values() for word in source.corpus.words]
+        self._glove = read_glove(config.data.glove, glove_words(words, labels)) if config.data.glove else {}
+        self.stages = plan_stages(
+            config,
+            self.sources,
+            self.placement.size,
+            self._start.card if self._start else None,
+            [name for name in labels if name_vector(name, self._glove) is not None],
+        )
+        self._stop = StopRequest()
+        self._inferred: PairTargets | None = None
+
+    def train(self) -> dict[str, Any]:
+        runtime.enable_compilation_cache()
+        folder = Workdir(self.workdir)
+        with contextlib.ExitStack() as stack:
+            hosts.on_leader(lambda: stack.enter_context(locked(self.workdir)))
+            steps = {stage.name: stage.steps for stage in self.stages}
+            hosts.on_leader(lambda: folder.claim(self.config, self._input_digests(), steps))
+            announce.start(self.config, self.stages, self.sources, self.placement, self.dtype, self.workdir)
+            stack.enter_context(self._stop.listening())
+            results: dict[str, Any] = {"stages": {}}
+            model, teacher = self._start, None
+            for stage in self.stages:
+                teacher = teacher or (model if stage.keeps_graph else None)
+                model, results["stages"][stage.name] = self._stage(folder, stage, model, teacher)
+                announce.stage_result(stage.name, results["stages"][stage.name])
+            assert model is not None
+            hosts.on_leader(lambda: save_model(self.workdir / "model", model.card, model.weights))
+            results |= self._held_out_scores(model)
+            hosts.on_leader(lambda: files.write_json(self.workdir / "results.json", results))
+        return results
+
+    def _input_digests(self) -> dict[str, str | None]:
+        digests = {f"data.{role}": None for role in ("graphs", "captions")} | {
+            f"data.{role}": source.dataset.fingerprint for role, source in self.sources.items()
+        }
+        return digests | {
+            "data.glove": weights_digest(self._glove),
+            "init_from": self._start and self._start.digest,
+        }
+
+    def _stage(
+        self, folder: Workdir, stage: Stage, previous: _Trained | None, teacher: _Trained | None
+    ) -> tuple[_Trained, dict[str, Any]]:
+        self._stop.check()
+        config, model_folder = self.config, self.workdir / stage.name / "model"
+        parent = "".join(model.digest for model in (previous, teacher) if model)
+        if result := hosts.on_leader(lambda: folder.open_stage(stage.name, stage.steps, parent)):
+            card, weights = load_model(model_folder)
+            return _Trained(card, weights, weights_digest(weights)), result
+
+        inferred = self._inferred_labels(teacher, stage) if teacher and stage.keeps_graph else None
+        feed = Feed(config, stage, self.sources.get("graphs"), inferred, self.placement)
+        best, progress = Loop(
+            config,
+            stage,
+            self.workdir,
+            make_trainer(config, stage, feed.order.steps_per_epoch, self.placement, self.dtype),
+            feed,
+            table=NgramTable.of(stage.source.corpus, stage.card) if stage.name == "scst" else None,
+            first_weights=lambda: initial_weights(
+                stage.card,
+                previous.weights if previous else {},
+                self._glove,
+                stage_seed(config, stage.name),
+                self.placement,
+            ),
+            validate=lambda weights: self._validate(stage, weights),
+            stop=self._stop,
+            profile=self._profile,
+        ).run()
+        weights = self.placement.get_state(best)
+        finished = {"steps": stage.steps, "best_step": progress.best_step, "val": progress.best_scores}
+        hosts.on_leader(lambda: save_model(model_folder, stage.card, weights))
+        hosts.on_leader(lambda: folder.close_stage(stage.name, finished))
+        return _Trained(stage.card, weights, weights_digest(weights)), finished
+
+    def _inferred_labels(self, teacher: _Trained, stage: Stage) -> PairTargets:
+        if self._inferred is None:
+            card = dataclasses.replace(teacher.card, max_regions=stage.card.max_regions)
+            self._inferred = inferred_labels(
+                self.workdir / f"inferred-labels-{teacher.digest}.safetensors",
+                Predictor(card, self.placement.put_state(teacher.weights), self.placement, self.dtype),
+                stage.source.train,
+                self.config.inferred_labels,
+                math.lcm(_EVALUATION_BATCH, self.placement.size),
+                self._stop.check,
+            )
+        return self._inferred
+
+    def _evaluator(self, card: Card, weights: Weights) -> Evaluator:
+        return Evaluator(
+            Predictor(card, weights, self.placement, self.dtype), _EVALUATION_BATCH, self._stop.check
+        )
+
+    def _validate(self, stage: Stage, weights: Weights) -> tuple[float | None, dict[str, float]]:
+        """CIDEr-D picks a captioner; the mean of R@20, R@50 and R@100 picks the first stage's model."""
+        evaluator, scores = self._evaluator(stage.card, weights), {}
+        graphs = self.sources["graphs"].held_out("val") if "graphs" in self.sources else None
+        if graphs is not None and (
+            task := next((t for t in ("sgdet", "predcls") if not obstacle(t, stage.card, graphs)), None)
+        ):
+            scores = evaluator.graphs(graphs, task)
+        if stage.name == "relations":
+            recalls = [value for name, value in scores.items() if "/R@" in name]
+            return fmean(recalls) if recalls else None, scores
+        if (captions := stage.source.held_out("val")) is not None:
+            scores |= evaluator.captions(captions, stage.card.beam_size)
+        return scores.get("CIDEr-D"), scores
+
+    def _held_out_scores(self, model: _Trained) -> Mapping[str, Any]:
+        evaluator, name = (
+            self._evaluator(model.card, self.placement.put_state(model.weights)),
+            self.config.report_split,
+        )
+        scores: dict[str, float] = {}
+        for role, source in self.sources.items():
+            split = source.held_out(name)
+            if split is not None and role == "captions" and "captions" in model.card.outputs:
+                scores |= evaluator.captions(split, model.card.beam_size)
+            elif split is not None and role == "graphs":
+                scores |= evaluator.all_graphs(split)
+        return {name: scores} if scores else {}
