@@ -2,6 +2,7 @@
 
 import logging
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -92,7 +93,25 @@ def joined_scenes(
         writing.check_split_name(name)
         opened[f"split {name}"] = _split_sources(name, members)
     files = [path for listed in paths.values() for path in listed if isinstance(path, Path)]
-    return join(opened, Context(report, Path(labels) if labels else None, files))
+    joined = join(opened, Context(report, Path(labels) if labels else None, files))
+    return ((place, _tidied(scene)) for place, scene in joined)
+
+
+def _tidied(scene: Scene) -> Scene:
+    """Text that looks the same becomes the same: accents composed, and no blanks around a name."""
+
+    def name(text: str) -> str:
+        return unicodedata.normalize("NFC", text).strip() or text
+
+    tidy = {
+        "captions": tuple(unicodedata.normalize("NFC", caption) for caption in scene.captions),
+        "labels": scene.labels and tuple(map(name, scene.labels)),
+        "relations": scene.relations
+        and tuple(e._replace(predicate=name(e.predicate)) for e in scene.relations),
+        "truth": scene.truth and _tidied(scene.truth),
+    }
+    changes = {field: value for field, value in tidy.items() if value != getattr(scene, field)}
+    return scene.replace(**changes) if changes else scene
 
 
 def _split_sources(name: str, members: PathLike | Iterable[PathLike | int]) -> list[Source]:

@@ -22,7 +22,8 @@ def image_key(image_id: str | int) -> str:
 def id_from_text(text: str) -> str | int:
     """An id out of a format without types. A plain number becomes an integer, as COCO's tools expect."""
     text = text.strip()
-    return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
+    whole = re.fullmatch(r"(0|[1-9][0-9]{0,17})(\.0)?", text)  # pandas writes 7.0 in a column with gaps.
+    return int(whole[1]) if whole else text
 
 
 def name_different_files(first: str | int, second: str | int) -> bool:

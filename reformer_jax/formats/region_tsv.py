@@ -60,7 +60,7 @@ def _bottom_up_rows(path: Path, context: Context) -> Iterator[Piece]:
     for place, line in _rows(path, context, is_bottom_up):
         if not delimiter and (row := _BOTTOM_UP_ROW.match(line) or _EMPTY_BOTTOM_UP_ROW.match(line)):
             delimiter = row[1]
-        cells = [cell.strip().strip('"') for cell in line.split(delimiter or "\t")]
+        cells = [cell.strip().strip('"') for cell in text.split(line, delimiter or "\t")]
         with context.report.guard(place, id_from_text(cells[0])):
             # A row of 10 that is cut after 6 has base64 where the short layout has its count.
             layout = 6 if len(cells) > 3 and re.fullmatch("[0-9.]+", cells[3]) else 10

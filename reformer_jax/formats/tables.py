@@ -60,6 +60,8 @@ def read_tokens(path: Path, context: Context) -> Iterator[Piece]:
             # The original never quotes a caption, though some begin with a quote. A spreadsheet does.
             if re.fullmatch(r'"(?:[^"]|"")*"', caption) and not caption.startswith('" '):
                 caption = caption[1:-1].replace('""', '"')
+            elif "\t" in caption:
+                raise UserError("the line has more than two columns. Remove the others, or add a header.")
             yield Piece(id_from_text(row[1]), place, captions=[caption]).checked()
 
 
@@ -91,6 +93,7 @@ def _by_header(cells: list[str], delimiter: str, number: int) -> Table | None:
     stems = [name.rstrip("0123456789") for name in names]
     kind = next((name for name in _CAPTION.split() if name in stems), None)
     captions = [index for index, stem in enumerate(stems) if stem == kind]
+    captions.sort(key=lambda index: (len(names[index]), names[index]))
     others = {
         key: at for key, words in {**_SIZES, "split": "split"}.items() if (at := column(words)) is not None
     }

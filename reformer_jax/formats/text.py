@@ -68,7 +68,7 @@ def lines(path: Path, report: Report | None = None, member: str | None = None) -
     number, length = 1, 0
     begun: list[str] = []
     for chunk in chunks(path, report, member):
-        *whole, rest = chunk.split("\n")
+        *whole, rest = split(chunk, "\n")
         if length + len(whole[0] if whole else rest) > limits.MAX_LINE:
             raise UserError(
                 f"{path}, line {number} is longer than the limit of {limits.MAX_LINE:,} characters. "
@@ -81,6 +81,15 @@ def lines(path: Path, report: Report | None = None, member: str | None = None) -
         length += len(rest)
     if length:
         yield number, "".join(begun)
+
+
+def split(text: str, separator: str) -> list[str]:
+    """`text.split(separator)` for one character, many times faster where the parts are long."""
+    parts, begin = [], 0
+    while (end := text.find(separator, begin)) >= 0:
+        parts.append(text[begin:end])
+        begin = end + 1
+    return [*parts, text[begin:]]
 
 
 def filled_lines(path: Path, report: Report | None = None) -> Iterator[tuple[int, str]]:

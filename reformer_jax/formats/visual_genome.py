@@ -14,7 +14,7 @@ from reformer_jax.formats.ids import image_key
 from reformer_jax.formats.piece import Piece, number, size_in
 from reformer_jax.formats.report import Report
 
-_Object = tuple[Any, str, tuple[float, ...]]  # Its id, name and corners.
+_Object = tuple[str, str, tuple[float, ...]]  # Its id, name and corners.
 
 
 def read_image_data(path: Path, context: Context) -> Iterator[Piece]:
@@ -48,7 +48,9 @@ def _entry(item: dict[str, Any]) -> tuple[list[_Object], list[Any] | None]:
         return objects, None
     edges = []
     for edge in item["relationships"]:
-        ends = [_object(edge[end]) if end in edge else edge[f"{end}_id"] for end in ("subject", "object")]
+        ends = [
+            _object(edge[end]) if end in edge else str(edge[f"{end}_id"]) for end in ("subject", "object")
+        ]
         edges.append((ends[0], _name(edge["predicate"]), ends[1]))
     return objects, edges
 
@@ -57,7 +59,7 @@ def _object(thing: dict[str, Any]) -> _Object:
     x, y, width, height = (number(thing[name], name) for name in "xywh")
     names = thing["names"] if "names" in thing else thing["name"]
     name = names if isinstance(names, str) else next(iter(names), "")
-    return thing["object_id"], _name(name), (x, y, x + width, y + height)
+    return str(thing["object_id"]), _name(name), (x, y, x + width, y + height)
 
 
 def _name(name: str) -> str:

@@ -1,0 +1,67 @@
+import json
+import logging
+import os
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reformer_jax import Scene, UserError
+from reformer_jax.formats.scene_file import read_scenes, scene_to_json, write_scenes
+from tests.formats.scenes import assert_same, scenes
+
+LINE = {"id": "img7", "split": "train", "width": 640, "height": 480, "boxes": [[12, 30, 200.1, 410]]}
+LINE |= {"labels": ["person"], "scores": [0.99], "captions": ["A rider."], "relations": [[0, "near", 0]]}
+
+
+@given(st.lists(scenes(), max_size=3))
+def test_round_trip_to_a_moved_folder(tmp_path, written):
+    shutil.rmtree(tmp_path / "moved", ignore_errors=True)
+    write_scenes(tmp_path / "new" / "scenes.jsonl", written)
+    (tmp_path / "new").rename(tmp_path / "moved")
+    for read, scene in zip(read_scenes(tmp_path / "moved" / "scenes.jsonl"), written, strict=True):
+        assert_same(read, scene)
+
+
+def test_a_line_is_written_as_people_write_it():
+    assert json.dumps(scene_to_json(Scene(**LINE))) == json.dumps(LINE)
+
+
+def test_a_file_can_be_rewritten_from_itself_and_survives_a_failure(tmp_path):
+    def failing():
+        yield Scene(**LINE, features=[[9.0]])
+        raise KeyboardInterrupt
+
+    path = tmp_path / "scenes.jsonl"
+    write_scenes(path, [Scene(**LINE, features=[[value]]) for value in (1.0, 2.0)])
+    write_scenes(path, (scene for scene in read_scenes(path) if scene.features.item() == 2))
+    with pytest.raises(KeyboardInterrupt):
+        write_scenes(path, failing())
+    assert [scene.features.item() for scene in read_scenes(path)] == [2]
+    assert sorted(os.listdir(tmp_path)) == ["scenes.jsonl", "scenes.jsonl.features"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"width": None}, "no width"),
+        ({"features": "absent.npy"}, "absent.npy does not exist"),
+        ({"features": "two.npy"}, "1 boxes but 2 features"),
+        ({"boxes": [[0.1, 0.1, 0.5, 0.5]]}, "fractions"),
+        ({"truth": {"boxes": [], "relations": [[0, "on", 1]]}}, "not there"),
+    ],
+)
+def test_a_bad_line_is_named(change, message, tmp_path):
+    np.save(tmp_path / "two.npy", np.ones((2, 3)))
+    (tmp_path / "s.jsonl").write_text(f"{json.dumps(LINE)}\n\n{json.dumps(LINE | change)}\n")
+    with pytest.raises(UserError, match=f"s.jsonl, line 3[,:] image 'img7'.*{message}"):
+        list(read_scenes(tmp_path / "s.jsonl"))
+
+
+def test_a_misspelt_key_is_not_ignored_in_silence(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("reformer_jax"), "propagate", True)
+    (tmp_path / "s.jsonl").write_text(json.dumps(LINE | {"feature": "x.npy"}))
+    list(read_scenes(tmp_path / "s.jsonl"))
+    assert "'feature'" in caplog.text
