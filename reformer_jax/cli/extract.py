@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sizes", metavar="F", help="image sizes, or the folder of photographs, if --boxes has none")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do part I of N, counting from 0")
     add("--size", type=int, default=384, help="resize to about SIZE x SIZE pixels (default: %(default)s)")
-    add("--batch-size", type=int, metavar="N", help="default: 4 on a CPU, otherwise 16")
+    add("--batch-size", type=int, metavar="N", help="default: 1 on a CPU, otherwise 16")
     add("--weights", metavar="FOLDER", help="a local copy of facebook/detr-resnet-50")
 
 

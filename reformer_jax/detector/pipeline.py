@@ -83,7 +83,7 @@ class Detector:
         self, pairs: Iterable[tuple[Photo, Scene | None]], on_error: OnError, batch_size: int | None
     ) -> Iterator[tuple[Scene, Output]]:
         if batch_size is None:
-            batch_size = 4 if jax.default_backend() == "cpu" else 16
+            batch_size = 1 if jax.default_backend() == "cpu" else 16  # Larger is no quicker on a CPU.
         if batch_size < 1:
             raise UserError(f"the batch size is {batch_size}. Give 1 or more.")
         readers = ThreadPoolExecutor(_READERS)

@@ -69,7 +69,6 @@ def test_small_soft_copies_give_nearly_the_same_features(photos):
     )
     wholes = cosines(*([scene.features[0] for scene in scenes] for scenes in (sharp, soft)))
     others = wholes[~np.eye(len(wholes), dtype=bool)]
-    print(
-        f"\ncosine: whole {wholes.diagonal().mean():.2f}, regions {regions.mean():.2f}, others {others.mean():.2f}"
-    )
+    for name, values in {"whole images": wholes.diagonal(), "regions": regions, "unrelated": others}.items():
+        print(f"\nmean cosine, {name}: {values.mean():.2f}", end="")
     assert (wholes.argmax(axis=1) == np.arange(len(wholes))).all() and regions.mean() > 0.9
