@@ -25,3 +25,8 @@ def matmul_dtype(precision: str, platform: str | None = None) -> jnp.dtype:
     if precision == "auto":
         precision = "float32" if (platform or jax.default_backend()) == "cpu" else "bfloat16"
     return jnp.dtype(precision)
+
+
+def compiler_options(platform: str) -> dict[str, str]:
+    """For training steps. A CPU's compiler drops the barriers of `model.matmul` unless told to keep them."""
+    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if platform == "cpu" else {}

@@ -38,6 +38,10 @@ class Placement:
         return self.mesh.size
 
     @property
+    def platform(self) -> str:
+        return self.mesh.devices.flat[0].platform
+
+    @property
     def by_image(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec(_AXES))
 

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from reformer_jax.model.layers import Parts
+from reformer_jax.model.matmul import precision_of
 from reformer_jax.model.noise import Noise
 
 
@@ -27,7 +28,7 @@ class _Attention(nnx.Module):
         self.output = parts.linear(parts.config.width, parts.config.width)
         self.heads = parts.config.heads
         self.dropout = parts.config.dropout
-        self.precision = parts.precision
+        self.precision = precision_of(parts.dtype)
 
     def _split(
         self, x: Float[Array, "batch rows fused"], count: int

@@ -12,6 +12,7 @@ from reformer_jax.model.attention import CrossAttention, KeyValues, TokenAttenti
 from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.inputs import PackedCaptions
 from reformer_jax.model.layers import FeedForward, Parts, position_encoding
+from reformer_jax.model.matmul import project, settled
 from reformer_jax.model.noise import NO_NOISE, Noise
 
 
@@ -50,17 +51,17 @@ class DecoderLayer(nnx.Module):
         noise: Noise,
     ) -> tuple[Float[Array, "batch tokens width"], KeyValues, Float[Array, "batch heads tokens regions"]]:
         attended, cache = self.attention(self.attention_norm(x), visible, cache, slot, noise)
-        x += noise.dropout(attended, self.dropout)
+        x = settled(x + noise.dropout(attended, self.dropout))
         attended, weights = self.cross_attention(self.cross_attention_norm(x), regions, region_mask, noise)
-        x += noise.dropout(attended, self.dropout)
-        x += noise.dropout(self.feed_forward(self.feed_forward_norm(x), noise), self.dropout)
+        x = settled(x + noise.dropout(attended, self.dropout))
+        x = settled(x + noise.dropout(self.feed_forward(self.feed_forward_norm(x), noise), self.dropout))
         return x, cache, weights
 
 
 class Decoder(nnx.Module):
     def __init__(self, parts: Parts, words: int) -> None:
         config = self.config = parts.config
-        self.dtype, self.precision = parts.dtype, parts.precision
+        self.dtype = parts.dtype
         if config.weighted_layers:
             self.layer_logits = nnx.Param(jnp.zeros(config.encoder_layers))
         self.word_table = parts.table(words, config.width, std=0.5 * config.width**-0.5)
@@ -108,6 +109,6 @@ class Decoder(nnx.Module):
             x, written, weights = layer(x, visible, memory.layers[i], memory.mask, past, slot, noise)
             new_cache.append(written)
             attention.append(weights)
-        table = (self.word_table if config.tie_embeddings else self.output_table)[...].astype(self.dtype)
-        logits = jnp.einsum("btd,wd->btw", self.norm(x).astype(self.dtype), table, precision=self.precision)
+        table = (self.word_table if config.tie_embeddings else self.output_table)[...]
+        logits = project(self.norm(x), table, self.dtype, transposed=True)
         return Decoded(logits.astype(jnp.float32) + self.output_bias[...], new_cache, attention)

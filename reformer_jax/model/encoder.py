@@ -12,6 +12,7 @@ from reformer_jax.model.attention import RegionAttention
 from reformer_jax.model.embedding import RegionEmbedding
 from reformer_jax.model.inputs import Regions
 from reformer_jax.model.layers import FeedForward, Parts, position_encoding
+from reformer_jax.model.matmul import settled
 from reformer_jax.model.noise import NO_NOISE, Noise
 
 
@@ -62,8 +63,8 @@ class EncoderLayer(nnx.Module):
         noise: Noise,
     ) -> tuple[Float[Array, "batch regions width"], Float[Array, "batch heads regions regions"]]:
         attended, weights = self.attention(self.attention_norm(x), mask, log_box_weights, noise)
-        x += noise.dropout(attended, self.dropout)
-        x += noise.dropout(self.feed_forward(self.feed_forward_norm(x), noise), self.dropout)
+        x = settled(x + noise.dropout(attended, self.dropout))
+        x = settled(x + noise.dropout(self.feed_forward(self.feed_forward_norm(x), noise), self.dropout))
         return x, weights
 
 

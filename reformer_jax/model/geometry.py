@@ -1,5 +1,7 @@
 """Functions of boxes. Boxes are corners x1, y1, x2, y2 as fractions of the image."""
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -44,7 +46,18 @@ def sinusoids(values: Float[Array, "*shape 4"]) -> Float[Array, "*shape 64"]:
     """Emb of ORT eq. 7: 32 sines, then 32 cosines, at eight frequencies a value."""
     frequencies = (100 * 1000 ** (-np.arange(8) / 8)).astype(np.float32)
     angles = (values[..., None] * frequencies).reshape(*values.shape[:-1], 32)
-    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
+    turns = (angles * np.float32(0.5 / np.pi)).round()
+    # In two parts, the first of them exact, so that taking whole turns away adds no error of its own.
+    angles = angles - turns * np.float32(6.28125) - turns * np.float32(2 * np.pi - 6.28125)
+    return jnp.concatenate([angles * _series(angles**2, first=1), _series(angles**2, first=0)], axis=-1)
+
+
+def _series(squares: Float[Array, "*shape"], first: int) -> Float[Array, "*shape"]:
+    """Taylor's series of cos x, or of sin x / x, within 1e-6 for |x| <= pi. XLA's own is scalar on a CPU."""
+    total = jnp.zeros_like(squares)
+    for term in reversed(range(9)):
+        total = total * squares + (-1) ** term / math.factorial(2 * term + first)
+    return total
 
 
 def pair_vector(

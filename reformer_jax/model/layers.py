@@ -11,40 +11,53 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from reformer_jax.config import ModelConfig
+from reformer_jax.model.matmul import project
 from reformer_jax.model.noise import Noise, uniform
+
+
+class Linear(nnx.Module):
+    def __init__(self, kernel: Float[Array, "inputs outputs"], bias: bool, dtype: jnp.dtype) -> None:
+        self.kernel = nnx.Param(kernel)
+        self.bias = nnx.Param(jnp.zeros(kernel.shape[1])) if bias else None
+        self.dtype = dtype
+
+    def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
+        y = project(x, self.kernel[...], self.dtype)
+        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+
+
+class Norm(nnx.Module):
+    """Layer normalisation, in float32."""
+
+    def __init__(self, width: int) -> None:
+        self.scale = nnx.Param(jnp.ones(width))
+        self.bias = nnx.Param(jnp.zeros(width))
+
+    def __call__(self, x: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
+        centred = x - x.mean(axis=-1, keepdims=True)
+        variance = jnp.square(centred).mean(axis=-1, keepdims=True)
+        return centred * lax.rsqrt(variance + 1e-6) * self.scale[...] + self.bias[...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    """Makes layers with one initialisation and matmul type. Weights and norms are always float32."""
+    """Makes layers with one initialisation and matmul type. Weights are always float32."""
 
     config: ModelConfig
     dtype: jnp.dtype
     noise: Noise
-    rngs: nnx.Rngs = dataclasses.field(default_factory=lambda: nnx.Rngs(0))  # Flax asks for them; unused.
 
-    @property
-    def precision(self) -> lax.Precision | None:
-        # An accelerator rounds float32 matmuls unless told not to.
-        return lax.Precision.HIGHEST if self.dtype == jnp.float32 else None
-
-    def linear(self, inputs: int, outputs: int, *, fused: int = 1, bias: bool = True) -> nnx.Linear:
+    def linear(self, inputs: int, outputs: int, *, fused: int = 1, bias: bool = True) -> Linear:
         """`fused` Xavier-initialised maps of the same input, side by side in one matmul."""
-        return nnx.Linear(
-            inputs,
-            fused * outputs,
-            use_bias=bias,
-            kernel_init=lambda _key, shape, _dtype=None: self._draw(shape, (2 / (inputs + outputs)) ** 0.5),
-            dtype=self.dtype,
-            precision=self.precision,
-            rngs=self.rngs,
+        return Linear(
+            self._draw((inputs, fused * outputs), (2 / (inputs + outputs)) ** 0.5), bias, self.dtype
         )
 
     def table(self, rows: int, width: int, std: float) -> nnx.Param:
         return nnx.Param(self._draw((rows, width), std))
 
-    def norm(self) -> nnx.LayerNorm:
-        return nnx.LayerNorm(self.config.width, use_fast_variance=False, dtype=jnp.float32, rngs=self.rngs)
+    def norm(self) -> Norm:
+        return Norm(self.config.width)
 
     def _draw(self, shape: Sequence[int], std: float) -> Float[Array, "..."]:
         return (2 * uniform(self.noise.bits(shape)) - 1) * (std * 3**0.5)

@@ -75,7 +75,7 @@ class Run:
         folder = epath.Path(workdir or f"runs/{config.name}")
         self.workdir = folder if files.in_bucket(folder) else folder.expanduser().resolve()
         self.placement = placement or Placement.of(config.mesh)
-        self.dtype = runtime.matmul_dtype(config.precision, self.placement.mesh.devices.flat[0].platform)
+        self.dtype = runtime.matmul_dtype(config.precision, self.placement.platform)
         self.sources = open_sources(config.data, may_generate=config.name.endswith("demo"))
         self._start = None
         if config.init_from:

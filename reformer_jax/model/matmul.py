@@ -1,0 +1,61 @@
+"""The matmul that every layer uses, and the one hint that XLA's CPU compiler needs.
+
+That compiler fuses elementwise work into each of its consumers. Along a residual stream, and above all
+into the transposes that weight gradients need, this repeats the work many times over, in a bad memory
+order, and slows compiling too. `settled` marks values that should be computed once. It does nothing on an
+accelerator, and on a CPU only under `runtime.compiler_options`.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+
+@jax.jit
+def _barrier(x: Array) -> Array:
+    return lax.platform_dependent(x, cpu=lax.optimization_barrier, default=lambda x: x)
+
+
+@jax.custom_vjp
+def settled(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`x`, with no fusion across it or across its gradient."""
+    return _barrier(x)
+
+
+settled.defvjp(lambda x: (_barrier(x), None), lambda _, gradient: (_barrier(gradient),))
+
+
+def precision_of(dtype: jnp.dtype) -> lax.Precision | None:
+    """An accelerator rounds float32 matmuls unless told not to."""
+    return lax.Precision.HIGHEST if dtype == jnp.float32 else None
+
+
+def project(
+    x: Float[Array, "*rows inputs"], kernel: Float[Array, "_ _"], dtype: jnp.dtype, transposed: bool = False
+) -> Float[Array, "*rows outputs"]:
+    """x @ kernel, or x @ kernel.T, as one two-dimensional matmul in `dtype`."""
+    rows = x.astype(dtype).reshape(-1, x.shape[-1])
+    return _matmul(rows, kernel.astype(dtype), transposed).reshape(*x.shape[:-1], -1)
+
+
+def _dot(left: Array, right: Array, transposed: bool) -> Array:
+    return lax.dot_general(left, right, (((1,), (int(transposed),)), ((), ())), precision_of(left.dtype))
+
+
+def _forward(x: Array, kernel: Array, transposed: bool) -> tuple[Array, tuple[Array, Array]]:
+    x = _barrier(x)
+    return _dot(x, kernel, transposed), (x, kernel)
+
+
+def _backward(transposed: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    (x, kernel), gradient = saved, _barrier(gradient)
+    # The fast CPU kernels take a transposed right operand, but not a left one.
+    left, right = (gradient, x) if transposed else (x, gradient)
+    return _dot(gradient, kernel, not transposed), _dot(_barrier(left.T), right, False)
+
+
+_matmul = functools.partial(jax.custom_vjp, nondiff_argnums=(2,))(_dot)
+_matmul.defvjp(_forward, _backward)
