@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from reformer_jax.inference.model import load
+    from reformer_jax.inference.describer import Describer, open_model
     from reformer_jax.inference.predicting import predict_files
 
     options = {name: getattr(args, name) for name in ("sizes", "labels", "beam", "batch_size", "out", "coco")}
-    return 2 if predict_files(load(args.model), args.inputs, **options) else 0
+    return 2 if predict_files(Describer(*open_model(args.model)), args.inputs, **options) else 0

@@ -12,7 +12,7 @@ from reformer_jax.errors import UserError
 from reformer_jax.formats import read_regions
 from reformer_jax.formats.photos import find_photos, names_photos
 from reformer_jax.formats.scene_file import scene_to_json, write_scenes
-from reformer_jax.inference.model import Model
+from reformer_jax.inference.describer import Describer
 from reformer_jax.metrics.coco_results import write_coco_results
 from reformer_jax.scene import Scene
 
@@ -20,7 +20,7 @@ _logger = logging.getLogger(__name__)
 
 
 def predict_files(
-    model: Model,
+    model: Describer,
     inputs: Sequence[Path],
     *,
     sizes: Sequence[Path] = (),
@@ -44,12 +44,12 @@ def predict_files(
     def scenes() -> Iterator[Scene]:
         for are_photos, paths in itertools.groupby(inputs, names_photos):
             if are_photos:
-                yield from model._detector.detect(find_photos(paths), on_error=skip)
+                yield from model.detector.detect(find_photos(paths), on_error=skip)
             else:
                 yield from read_regions(list(paths), list(sizes), labels=labels)
 
     def predictions() -> Iterator[Scene]:
-        for _, found in tqdm(model._stream(scenes(), beam, batch_size), unit="image", delay=5, disable=None):
+        for _, found in tqdm(model.stream(scenes(), beam, batch_size), unit="image", delay=5, disable=None):
             if coco:
                 captioned.append(
                     Scene(id=found.id, width=found.width, height=found.height, caption=found.caption)
