@@ -27,11 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--labels", type=Path, metavar="F", help="names for the class numbers in region files")
     add("--out", type=Path, metavar="F.jsonl", help="write a scene file")
     add("--coco", type=Path, metavar="F.json", help="write captions in the COCO server's format")
+    add("--html", type=Path, metavar="F.html", help="write one page of figures that also shows the attention")
+    add("--png", type=Path, metavar="DIR", help="write a figure for each image, or F.png for a single one")
+    parser.epilog = "With no output flag, it prints a summary on a terminal, and a scene file anywhere else."
 
 
 def run(args: argparse.Namespace) -> int:
-    from reformer_jax.inference.describer import Describer, open_model
-    from reformer_jax.inference.predicting import predict_files
+    from reformer_jax.inference.predicting import Outputs, predict_files
 
-    options = {name: getattr(args, name) for name in ("sizes", "labels", "beam", "batch_size", "out", "coco")}
-    return 2 if predict_files(Describer(*open_model(args.model)), args.inputs, **options) else 0
+    outputs = Outputs(args.out, args.coco, args.html, args.png)
+    options = {name: getattr(args, name) for name in ("sizes", "labels", "beam", "batch_size")}
+    return 2 if predict_files(args.model, args.inputs, outputs, **options) else 0

@@ -1,17 +1,26 @@
 """`Explanation`: a prediction, and where the model looked."""
 
 import dataclasses
+import functools
+import os
+from pathlib import Path
 
 import numpy as np
+from etils import epath
 from jaxtyping import Float
 from PIL import Image
 
+from reformer_jax.errors import UserError
+from reformer_jax.files import in_bucket
+from reformer_jax.report import files, page
+from reformer_jax.report.figure import Figure, lay_out
+from reformer_jax.report.text import as_text
 from reformer_jax.scene import Scene
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """What `Model.explain` returns.
+    """What `Model.explain` returns. A notebook shows it as a figure, and `print` as a few lines.
 
     Attributes:
         scene: The prediction.
@@ -24,3 +33,31 @@ class Explanation:
     word_attention: Float[np.ndarray, "words boxes"]
     box_attention: Float[np.ndarray, "boxes boxes"]
     photo: Image.Image | None = None
+
+    def save(self, path: epath.PathLike) -> None:
+        """Writes the figure as a `.png`, or as a self-contained `.html` page that shows the attention too."""
+        suffix = Path(path).suffix.lower()
+        if suffix not in (".png", ".html", ".htm"):
+            raise UserError(f"{os.fspath(path)} has no known format. End its name in .png or .html.")
+        if not in_bucket(path):
+            path = Path(path).expanduser()
+            files.check_output(path)
+        if suffix == ".png":
+            files.write(path, self._repr_png_())
+        else:
+            files.write(path, page.as_page([page.as_section(self, self._figure)], self._figure.title))
+
+    @functools.cached_property
+    def _figure(self) -> Figure:
+        return lay_out(self.scene, self.photo)
+
+    def __repr__(self) -> str:
+        return as_text(self.scene)
+
+    def _repr_html_(self) -> str:
+        return page.as_fragment([page.as_section(self, self._figure)])
+
+    def _repr_png_(self) -> bytes:
+        from reformer_jax.report.png import as_png  # Matplotlib is slow to import.
+
+        return as_png(self._figure)

@@ -1,67 +1,169 @@
 """Predictions for files: photographs, folders of them, scene files and region files."""
 
+import collections
+import contextlib
+import dataclasses
 import itertools
 import json
 import logging
-from collections.abc import Iterator, Sequence
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from PIL import Image
 from tqdm.auto import tqdm
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats import read_regions
-from reformer_jax.formats.photos import find_photos, names_photos
+from reformer_jax.formats.photos import find_photos, names_photos, read_photo
 from reformer_jax.formats.scene_file import scene_to_json, write_scenes
-from reformer_jax.inference.describer import Describer
-from reformer_jax.metrics.coco_results import write_coco_results
+from reformer_jax.inference.describer import Describer, check_sizes, open_model
+from reformer_jax.metrics.coco_results import coco_id, write_coco_results
+from reformer_jax.report.files import check_output
+from reformer_jax.report.gallery import Gallery, is_one_png
+from reformer_jax.report.text import as_text
 from reformer_jax.scene import Scene
 
 _logger = logging.getLogger(__name__)
 
 
+@dataclasses.dataclass(frozen=True)
+class Outputs:
+    """The files to write, each named as its flag is."""
+
+    out: Path | None = None
+    coco: Path | None = None
+    html: Path | None = None
+    png: Path | None = None
+
+    @property
+    def named(self) -> dict[str, Path]:
+        return {flag: path for flag, path in vars(self).items() if path}
+
+    def check(self, inputs: Iterable[Path]) -> None:
+        uses = {os.path.realpath(path): "an input" for path in inputs if not os.path.isdir(path)}
+        for flag, path in self.named.items():
+            if use := uses.get(os.path.realpath(path)):
+                raise UserError(f"{path} is {use} too, and would be overwritten. Name another output file.")
+            uses[os.path.realpath(path)] = f"given to --{flag}"
+            check_output(path, folder=flag == "png" and not is_one_png(path))
+
+
+class _Inputs:
+    """The scenes of the files named, and the photographs behind them."""
+
+    def __init__(self, paths: Sequence[Path], sizes: Sequence[Path], labels: Path | None) -> None:
+        self._sizes, self._labels = list(sizes), labels
+        self._runs = [
+            (are_photos, find_photos(run) if are_photos else list(run))
+            for are_photos, run in itertools.groupby(paths, names_photos)
+        ]
+        self.photos = [path for are_photos, run in self._runs if are_photos for path in run]
+        self.read = self.unreadable = 0
+        # For each scene that is yet to be drawn, the iterator whose next item is its photograph.
+        self._origins: collections.deque[Iterator[Image.Image | None]] = collections.deque()
+
+    def scenes(self, describer: Describer) -> Iterator[Scene]:
+        for are_photos, paths in self._runs:
+            origin: Iterator[Image.Image | None]
+            if are_photos:
+                scenes, origin = describer.detector.detect(paths, on_error=self._skip), _readable(paths)
+            else:
+                scenes, origin = read_regions(paths, self._sizes, labels=self._labels), itertools.repeat(None)
+            for scene in scenes:
+                self._origins.append(origin)
+                self.read += 1
+                yield scene
+
+    def next_photo(self) -> Image.Image | None:
+        """For each of `scenes` in turn. It is read again, since a whole batch may not fit in memory."""
+        return next(self._origins.popleft(), None)
+
+    def _skip(self, error: UserError) -> None:
+        _logger.error("skipped: %s", error)
+        self.unreadable += 1
+
+
 def predict_files(
-    model: Describer,
-    inputs: Sequence[Path],
+    model: str | None,
+    paths: Sequence[Path],
+    outputs: Outputs,
     *,
     sizes: Sequence[Path] = (),
     labels: Path | None = None,
     beam: int | None = None,
     batch_size: int = 32,
-    out: Path | None = None,
-    coco: Path | None = None,
 ) -> int:
-    """Writes the outputs asked for, or else prints a scene file. Returns how many photographs were unreadable."""
-    for output in filter(None, (out, coco)):
-        if any(output.resolve() == path.resolve() for path in inputs):
-            raise UserError(f"{output} is an input too, and would be overwritten. Name another output file.")
-    unreadable: list[UserError] = []
-    captioned: list[Scene] = []
-
-    def skip(error: UserError) -> None:
-        _logger.error("skipped: %s", error)
-        unreadable.append(error)
-
-    def scenes() -> Iterator[Scene]:
-        for are_photos, paths in itertools.groupby(inputs, names_photos):
-            if are_photos:
-                yield from model.detector.detect(find_photos(paths), on_error=skip)
-            else:
-                yield from read_regions(list(paths), list(sizes), labels=labels)
+    """Writes the outputs, or else prints predictions. Returns how many photographs were unreadable."""
+    check_sizes(beam, batch_size)
+    inputs = _Inputs(paths, sizes, labels)
+    outputs.check([*paths, *inputs.photos, *sizes, *filter(None, [labels])])
+    one_png = outputs.png is not None and is_one_png(outputs.png)
+    if one_png:
+        _check_one_image(outputs, len(inputs.photos))
+    describer = Describer(*open_model(model))
+    if outputs.coco:
+        _check_coco(describer, inputs.photos)
+    scenes: Iterable[Scene] = inputs.scenes(describer)
+    if one_png:
+        scenes = list(itertools.islice(scenes, 2))
+        _check_one_image(outputs, len(scenes))
+    gallery, captioned = Gallery(outputs.html, outputs.png), []
 
     def predictions() -> Iterator[Scene]:
-        for _, found in tqdm(model.stream(scenes(), beam, batch_size), unit="image", delay=5, disable=None):
-            if coco:
-                captioned.append(
-                    Scene(id=found.id, width=found.width, height=found.height, caption=found.caption)
-                )
+        stream = describer.stream(scenes, beam, batch_size)
+        quiet = sys.stdout.isatty() and not outputs.named  # A bar would break up the text.
+        for scene, found in tqdm(stream, unit="image", delay=5, disable=quiet or None):
+            if outputs.html or outputs.png:
+                gallery.add(describer.explain(scene, found, inputs.next_photo()), *scene.captions[:1])
+            if outputs.coco:
+                coco_id(found.id)  # Fails at the first unusable id, not after the last image.
+                captioned.append(found.replace(boxes=[], labels=None, scores=None, relations=None))
             yield found
+        if inputs.unreadable and not inputs.read:
+            raise UserError("No photograph could be read, so nothing was written.")
 
-    if out:
-        write_scenes(out, predictions())
+    if outputs.out:
+        write_scenes(outputs.out, predictions())
+    elif outputs.named:
+        collections.deque(predictions(), maxlen=0)
     else:
-        for found in predictions():
-            if not coco:
-                print(json.dumps(scene_to_json(found), ensure_ascii=False))
-    if coco:
-        write_coco_results(captioned, coco)
-    return len(unreadable)
+        _print(predictions())
+    gallery.finish()
+    if outputs.coco:
+        write_coco_results(captioned, outputs.coco)
+    for path in outputs.named.values():
+        if path.exists():
+            _logger.info("Wrote %s", path)
+    return inputs.unreadable
+
+
+def _readable(paths: Sequence[Path]) -> Iterator[Image.Image]:
+    """Passes over the photographs that the detector does. Ids would not do: two folders may share a name."""
+    for path in paths:
+        with contextlib.suppress(UserError):
+            yield read_photo(path)
+
+
+def _check_one_image(outputs: Outputs, count: int) -> None:
+    if count > 1:
+        raise UserError(f"{outputs.png} can hold one image, and there are several. Give --png a folder.")
+
+
+def _check_coco(describer: Describer, photos: Sequence[Path]) -> None:
+    if "captions" not in describer.card.outputs:
+        raise UserError("This model writes no captions, which --coco needs. Use --out, or another model.")
+    for photo in photos:
+        coco_id(photo.name)
+
+
+def _print(predictions: Iterable[Scene]) -> None:
+    """A few lines an image on a terminal, and a scene file anywhere else."""
+    on_terminal = sys.stdout.isatty()
+    for index, found in enumerate(predictions):
+        if on_terminal:
+            print("\n" * bool(index) + as_text(found))
+        else:
+            line = json.dumps(scene_to_json(found), ensure_ascii=False)
+            print(line.encode(errors="backslashreplace").decode())  # A file's name need not be UTF-8.

@@ -1,36 +1,32 @@
-"""What `train` prints at its end: held-out scores, and a few captions with their graphs."""
+"""The end of `train`: held-out scores, a few captions with their graphs, and a page of figures."""
 
 from typing import Any
 
-from reformer_jax.inference.model import load
+from reformer_jax.inference.describer import Describer, open_model
 from reformer_jax.metrics.tables import score_table
-from reformer_jax.scene import Scene
+from reformer_jax.report.gallery import Gallery
+from reformer_jax.report.text import as_text
 from reformer_jax.training.run import Run
 
-_EXAMPLES = 4
-_RELATIONS = 3
+_PRINTED, _DRAWN = 4, 8
 
 
 def summary(run: Run, results: dict[str, Any]) -> str:
+    """Writes `examples.html` in the work folder, and returns the text to print."""
     name, source = run.config.report_split, run.stages[-1].source
+    model, page = run.workdir / "model", run.workdir / "examples.html"
     parts = [f"Scores on the {name} split\n{score_table(results[name])}"] if name in results else []
-    split = source.held_out(name) or source.train
+    split = source.held_out(name) or source.held_out("val") or source.train
+    if split is source.train:
+        parts.append("The data has no held-out images, so these examples were trained on.")
     scenes = [
         scene.graph if source.role == "graphs" else scene
-        for scene in split.read(range(min(_EXAMPLES, len(split))))
+        for scene in split.read(range(min(_DRAWN, len(split))))
     ]
-    parts += map(_example, scenes, load(run.workdir / "model").describe(scenes))
-    return "\n\n".join([*parts, f"The model is in {run.workdir / 'model'}"])
-
-
-def _example(scene: Scene, found: Scene) -> str:
-    labels = found.labels or [f"box {i}" for i in range(len(found.boxes))]
-    graph = [
-        f"{labels[s]} -{predicate}-> {labels[o]} ({p:.2f})" for s, predicate, o, p in found.relations or ()
-    ]
-    lines = {
-        "caption": found.caption,
-        "reference": "".join(scene.captions[:1]),
-        "graph": ", ".join(graph[:_RELATIONS]),
-    }
-    return "\n".join([str(scene.id), *(f"  {name + ':':<11}{text}" for name, text in lines.items() if text)])
+    describer, gallery = Describer(*open_model(model)), Gallery(html=page)
+    for scene, found in describer.stream(scenes, beam=None, batch_size=_DRAWN):
+        if len(gallery) < _PRINTED:
+            parts.append(as_text(found, *scene.captions[:1]))
+        gallery.add(describer.explain(scene, found, photo=None), *scene.captions[:1])
+    gallery.finish()
+    return "\n\n".join([*parts, f"The model is in {model}\nPictures of these examples are in {page}"])

@@ -1,0 +1,4 @@
+"""Predictions for people to read: a few lines of text, a PNG, or an HTML page.
+
+`selection` chooses what to show, `figure` lays it out as `shapes`, and `png` and `page` draw those.
+"""

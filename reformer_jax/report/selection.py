@@ -1,0 +1,118 @@
+"""The few boxes and relations of a prediction that are worth showing, and names for them."""
+
+import collections
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from reformer_jax.detector.regions import WHOLE_IMAGE
+from reformer_jax.metrics.boxes import iou
+from reformer_jax.scene import Relation, Scene
+
+MAX_BOXES = 10
+MAX_NODES = 8
+MAX_EDGES = 7
+_MAX_EDGES_AT_NODE = 4
+_MAX_ALIKE = 2  # Relations that read the same, such as "person next to person".
+# Scales differ between detectors and between models, so both floors are shares of an image's best.
+_BOX_FLOOR, _RELATION_FLOOR = 0.6, 0.2
+_SAME_THING_OVERLAP = 0.6
+# Control characters, the stand-ins for undecodable bytes in file names, and line breaks.
+_UNPRINTABLE = {"Cc": " ", "Cs": "\N{REPLACEMENT CHARACTER}", "Zl": " ", "Zp": " "}
+
+
+def printable(text: str) -> str:
+    return "".join(_UNPRINTABLE.get(unicodedata.category(letter), letter) for letter in text)
+
+
+def title(scene: Scene) -> str:
+    return printable(scene.id) if isinstance(scene.id, str) else f"image {scene.id}"
+
+
+def whole_image_box(scene: Scene) -> int | None:
+    """The box that the detector puts around everything, if the scene has one."""
+    first_is_whole = scene.labels and scene.labels[0] == WHOLE_IMAGE
+    return 0 if first_is_whole and np.allclose(scene.boxes[0], [0, 0, scene.width, scene.height]) else None
+
+
+def choose(scene: Scene) -> tuple[list[int], list[Relation]]:
+    """Boxes, and relations among them, best first.
+
+    Only when the confident boxes have no relation is the whole image let in, and after it doubtful boxes.
+    """
+    whole = whole_image_box(scene)
+    distinct = _distinct_boxes(scene, without=whole)
+    confident = distinct
+    if scene.scores is not None and distinct:
+        best = scene.scores[distinct[0]]
+        confident = [box for box in distinct if scene.scores[box] >= min(best, _BOX_FLOOR * best)]
+    relations = _relations_among(scene, confident)
+    if not relations and whole is not None:
+        relations = _relations_among(scene, [*confident, whole])
+    relations = relations or _relations_among(scene, distinct)
+    return list(dict.fromkeys(nodes(relations) + confident))[:MAX_BOXES], relations
+
+
+def nodes(relations: Iterable[Relation]) -> list[int]:
+    return list(dict.fromkeys(box for relation in relations for box in (relation.subject, relation.object)))
+
+
+def box_names(scene: Scene, shown: Sequence[int]) -> list[str]:
+    """A name for every box. Shown boxes that share a label are numbered from the left, and the rest follow."""
+    if scene.labels is None:
+        return [f"box {box}" for box in range(len(scene.boxes))]
+    labels = [printable(label).strip() or "box" for label in scene.labels]
+    shown_counts, seen = collections.Counter(labels[box] for box in shown), collections.Counter[str]()
+    counts, names = collections.Counter(labels), list(labels)
+    hidden = [box for box in range(len(labels)) if box not in shown]
+    for box in sorted(shown, key=lambda box: scene.boxes[box, 0]) + hidden:
+        label = labels[box]
+        seen[label] += 1
+        if (shown_counts if box in shown else counts)[label] > 1:
+            names[box] = f"{label} {seen[label]}"
+    return names
+
+
+def _distinct_boxes(scene: Scene, without: int | None) -> list[int]:
+    """Most confident first, then largest. Boxes without scores were drawn by someone, and all are distinct."""
+    areas = (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
+    scores = np.zeros_like(areas) if scene.scores is None else scene.scores
+    ranking = [box for box in np.lexsort((-areas, -scores)).tolist() if box != without]
+    if scene.scores is None:
+        return ranking
+    labels = np.array(scene.labels or [""] * len(areas))
+    same_thing = (iou(scene.boxes, scene.boxes) > _SAME_THING_OVERLAP) & (labels[:, None] == labels)
+    distinct: list[int] = []
+    for box in ranking:
+        if not same_thing[box, distinct].any():
+            distinct.append(box)
+    return distinct
+
+
+def _relations_among(scene: Scene, boxes: Sequence[int]) -> list[Relation]:
+    candidates = [
+        relation
+        for relation in scene.relations or ()
+        if relation.subject != relation.object and relation.subject in boxes and relation.object in boxes
+    ]
+    floor = _RELATION_FLOOR * max((relation.probability or 0 for relation in candidates), default=0)
+
+    def reading(relation: Relation) -> tuple[object, ...]:
+        labels = scene.labels or range(len(scene.boxes))
+        return labels[relation.subject], relation.predicate, labels[relation.object]
+
+    chosen: list[Relation] = []
+    for relation in candidates:
+        ends = {relation.subject, relation.object}
+        shared = [ends & {other.subject, other.object} for other in chosen]
+        if (
+            len(chosen) < MAX_EDGES
+            and (relation.probability is None or relation.probability >= floor)
+            and ends not in shared  # "cup on table" makes "table under cup" a duplicate.
+            and len(chosen) < len(nodes([*chosen, relation])) <= MAX_NODES  # No more edges than nodes.
+            and all(sum(end in common for common in shared) < _MAX_EDGES_AT_NODE for end in ends)
+            and sum(reading(other) == reading(relation) for other in chosen) < _MAX_ALIKE
+        ):
+            chosen.append(relation)
+    return chosen

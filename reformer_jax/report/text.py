@@ -1,0 +1,31 @@
+"""A prediction in a few lines, for a terminal."""
+
+from collections.abc import Sequence
+
+from reformer_jax.report import selection
+from reformer_jax.scene import Relation, Scene
+
+_RELATIONS = 5
+
+
+def as_text(found: Scene, reference: str | None = None) -> str:
+    """The id, the caption, and the first relations that a picture of it would show."""
+    boxes, relations = selection.choose(found)
+    names = selection.box_names(found, boxes)
+    graph = [relation_text(relation, names) for relation in relations[:_RELATIONS]]
+    fields = {
+        "caption:": [] if found.caption is None else [found.caption or "(empty)"],
+        "reference:": [reference] if reference else [],
+        "graph:": [] if found.relations is None else graph or ["(no relations)"],
+    }
+    lines = [
+        f"  {'' if row else name:<11}{selection.printable(text)}"
+        for name, texts in fields.items()
+        for row, text in enumerate(texts)
+    ]
+    return "\n".join([selection.title(found), *lines])
+
+
+def relation_text(relation: Relation, names: Sequence[str]) -> str:
+    text = f"{names[relation.subject]} -{relation.predicate}-> {names[relation.object]}"
+    return text if relation.probability is None else f"{text} ({relation.probability:.2f})"
