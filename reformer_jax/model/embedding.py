@@ -39,7 +39,8 @@ class RegionEmbedding(nnx.Module):
         if self.config.use_features and regions.features is not None:
             v += self.from_feature(regions.features)
         if self.config.use_boxes:
-            v += self.from_box(self.box(geometry.box_vector(regions.boxes), NO_NOISE))
+            # Centred and spread, or the box would start out far fainter than the other inputs.
+            v += self.from_box(self.box(4 * geometry.box_vector(regions.boxes) - 2, NO_NOISE))
         if self.config.use_labels:
             v += self.from_label(jnp.take(self.label_table[...], regions.labels, axis=0, mode="clip"))
         return jnp.where(regions.mask[..., None], jax.nn.relu(v), 0)
