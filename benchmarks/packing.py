@@ -20,8 +20,8 @@ from reformer_jax.data.records import Dataset
 
 def write_features(folder: Path, count: int) -> list[str]:
     random = np.random.default_rng(0)
-    boxes = base64.b64encode(np.sort(random.random((36, 4), np.float32) * 480)).decode()
-    pool = [base64.b64encode(random.random((36, 2048), np.float32)).decode() for _ in range(64)]
+    boxes = base64.b64encode(np.sort(random.random((36, 4), np.float32) * 480).data).decode()
+    pool = [base64.b64encode(random.random((36, 2048), np.float32).data).decode() for _ in range(64)]
     regions, captions = folder / f"{count}.tsv", folder / f"{count}.csv"
     if not captions.exists():
         with open(regions, "w") as file:

@@ -73,7 +73,7 @@ def need(folder: Path, *patterns: str) -> list[Path]:
     for pattern in patterns:
         if found := find(folder, pattern):
             return found
-    raise UserError(f"{folder} has no {' or '.join(patterns)}. docs/data.md says what to download.")
+    raise UserError(f"{folder} has no {' or '.join(patterns)}. docs/recipes.md says what to download.")
 
 
 def listed_keys(path: Path) -> set[str]:

@@ -1,5 +1,6 @@
 """`pack`: the files that users hold, joined by image id into a data set."""
 
+import itertools
 import logging
 import os
 import unicodedata
@@ -7,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from etils import epath
-from tqdm import tqdm
 
 from reformer_jax.data import writing
 from reformer_jax.data.records import Dataset
@@ -16,7 +16,8 @@ from reformer_jax.formats import sources
 from reformer_jax.formats.context import Context
 from reformer_jax.formats.join import join
 from reformer_jax.formats.piece import Piece
-from reformer_jax.formats.report import Report
+from reformer_jax.formats.reading import with_feature_source
+from reformer_jax.formats.report import Report, progress
 from reformer_jax.formats.sources import Inputs, PathLike, Source
 from reformer_jax.scene import Scene
 
@@ -62,8 +63,7 @@ def pack(
     report = report or new_report(skip_bad)
     given = {"scenes": scenes, "regions": regions, "captions": captions, "graphs": graphs}
     joined = joined_scenes(given | {"detections": detections, "sizes": sizes}, report, splits, labels)
-    bar = tqdm(joined, "Packing", unit=" images", leave=False, disable=None)
-    writing.write_dataset(out, _storable(bar, report, feature_source), report)
+    writing.write_dataset(out, _storable(joined, report, feature_source), report)
     report.log()
     dataset = Dataset(out)
     counts = ", ".join(f"{len(dataset.split(name)):,} {name}" for name in dataset.splits)
@@ -93,8 +93,11 @@ def joined_scenes(
         writing.check_split_name(name)
         opened[f"split {name}"] = _split_sources(name, members)
     files = [path for listed in paths.values() for path in listed if isinstance(path, Path)]
-    joined = join(opened, Context(report, Path(labels) if labels else None, files))
-    return ((place, _tidied(scene)) for place, scene in joined)
+    context = Context(report, Path(labels) if labels else None, files)
+    joined = join(opened, context)
+    first = list(itertools.islice(joined, 1))  # By now the images have been counted.
+    for place, scene in progress(itertools.chain(first, joined), "Joining", "images", context.images):
+        yield place, _tidied(scene)
 
 
 def _tidied(scene: Scene) -> Scene:
@@ -132,9 +135,4 @@ def _storable(joined: Iterable[tuple[str, Scene]], report: Report, source: str |
         with report.guard(place, scene.id):
             if scene.caption is not None and not scene.captions:
                 report.note('scenes with a predicted "caption" but no "captions" to train on', scene.id)
-            yield writing.storable(_from_source(scene, source) if source else scene, features)
-
-
-def _from_source(scene: Scene, source: str) -> Scene:
-    truth = scene.truth and _from_source(scene.truth, source)
-    return scene.replace(truth=truth, feature_source=None if scene.features is None else source)
+            yield writing.storable(with_feature_source(scene, source), features)

@@ -176,12 +176,12 @@ def _split(entries: Sequence[Entry]) -> str | None:
 def _captions(entries: Sequence[Entry], report: Report) -> list[str]:
     """All of them. Two people may write the same caption, but a second file's copy is no new one."""
     captions: list[str] = []
-    first_source: dict[str, str] = {}
-    for _, source, piece in entries:
+    first_source: dict[str, tuple[str, str]] = {}
+    for role, source, piece in entries:
         for caption in piece.captions:
             if not caption.strip():
                 report.note("empty captions left out", f"{piece.id} at {piece.place}")
-            elif first_source.setdefault(" ".join(caption.split()), source) != source:
+            elif first_source.setdefault(" ".join(caption.split()), (role, source)) != (role, source):
                 report.note("captions that two files hold, kept once", f"{piece.id} at {piece.place}")
             else:
                 captions.append(caption)

@@ -22,12 +22,14 @@ class Context:
         labels: The file that names class numbers, if the user gave one.
         files: Every input, among which a format looks for its companions.
         categories: Class names met in COCO files so far, which detection results lack.
+        images: How many the files without features mention, once those are read. For progress bars.
     """
 
     report: Report
     labels: Path | None = None
     files: Sequence[Path] = ()
     categories: dict[int, str] = dataclasses.field(default_factory=dict)
+    images: int = 0
     _names: dict[Path, Mapping[int, str]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -51,6 +51,9 @@ class Groups:
     def __contains__(self, key: str) -> bool:
         return bool(self._database.execute("SELECT 1 FROM items WHERE key = ?", (_bytes(key),)).fetchone())
 
+    def __len__(self) -> int:
+        return self._database.execute("SELECT count(DISTINCT key) FROM items").fetchone()[0]
+
     def __iter__(self) -> Iterator[str]:
         """The keys, in the order in which they first came."""
         for (key,) in self._database.execute("SELECT key FROM items GROUP BY key ORDER BY min(rowid)"):

@@ -8,7 +8,6 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats.assemble import REGION_ROLES, Assembler, Entry
@@ -16,7 +15,7 @@ from reformer_jax.formats.context import Context
 from reformer_jax.formats.groups import Groups
 from reformer_jax.formats.ids import PHOTO_SUFFIX, image_key
 from reformer_jax.formats.piece import Piece
-from reformer_jax.formats.report import BAD_INPUT, Report
+from reformer_jax.formats.report import BAD_INPUT, Report, progress
 from reformer_jax.formats.sources import Source
 from reformer_jax.scene import Scene
 
@@ -34,11 +33,12 @@ def join(inputs: Mapping[str, Sequence[Source]], context: Context) -> Iterator[t
     rest.sort(key=lambda entry: not entry[1].format.has_file_names)
     with Groups() as aside, Groups() as names, Groups() as streamed:
         for role, source in rest:
-            pieces, title = _pieces(role, source, context), f"Reading {source.name[-40:]}"
-            for piece in tqdm(pieces, title, unit=" items", leave=False, disable=None, delay=1):
+            for piece in progress(_pieces(role, source, context), f"Reading {source.name[-40:]}", "items"):
                 assembler.has_splits |= piece.split is not None
                 key = _declare(piece, names) if source.format.has_file_names else _key(piece, names)
                 aside.add(key, (role, source.name, piece))
+
+        context.images = len(aside)
 
         def entries(key: str) -> list[Entry]:
             return [Entry(*entry) for entry in aside[key]]

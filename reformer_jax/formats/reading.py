@@ -14,7 +14,12 @@ from reformer_jax.scene import Scene
 
 
 def read_regions(
-    paths: Inputs, sizes: Inputs = None, *, labels: PathLike | None = None, skip_bad: bool = False
+    paths: Inputs,
+    sizes: Inputs = None,
+    *,
+    labels: PathLike | None = None,
+    feature_source: str | None = None,
+    skip_bad: bool = False,
 ) -> Iterator[Scene]:
     """The scenes in scene files and region files, in order. Files that hold parts of one image are joined.
 
@@ -22,6 +27,7 @@ def read_regions(
         paths: Files and folders, each recognised by its content.
         sizes: Files with the image sizes, for formats that lack them.
         labels: A file that names the class numbers.
+        feature_source: The extractor's name, in place of the one that the format implies.
         skip_bad: Whether to warn of bad input and go on.
     """
     regions, sized = sources.paths_in(paths), sources.paths_in(sizes)
@@ -31,13 +37,21 @@ def read_regions(
     ):
         if not is_scene_file:
             inputs = {"regions": list(run), "sizes": sources.open_sizes(sized)}
-            yield from (scene for _, scene in join(inputs, context))
+            yield from (with_feature_source(scene, feature_source) for _, scene in join(inputs, context))
             continue
         for source in run:
             for place, fields in scene_file.read_fields(source.data, context.report):
                 with context.report.guard(place, fields["id"]):
-                    yield scene_file.scene_from_fields(fields)
+                    yield with_feature_source(scene_file.scene_from_fields(fields), feature_source)
     context.report.log()
+
+
+def with_feature_source(scene: Scene, source: str | None) -> Scene:
+    """The scene with any features said to come from `source`, if one is named."""
+    if source is None:
+        return scene
+    truth = scene.truth and with_feature_source(scene.truth, source)
+    return scene.replace(truth=truth, feature_source=None if scene.features is None else source)
 
 
 def read_captions(path: PathLike) -> Iterator[tuple[str | int, str]]:

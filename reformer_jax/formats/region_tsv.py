@@ -17,9 +17,9 @@ from reformer_jax.formats.piece import Piece, number, size_in
 BOTTOM_UP = "bottom-up"
 OSCAR = "oscar-vinvl"
 
-_ID = r'\s*"?[^\t]{1,500}?"?\s*'
-_NUMBER = r'\s*"?[0-9.]+"?\s*'
-_BASE64 = r"""\s*"?(?:b')?[A-Za-z0-9+/]{10}"""
+_ID = r"\s*+[^\t]{1,500}?"
+_NUMBER = r' *+"?[0-9.]++"? *+'
+_BASE64 = r""" *+"?(?:b')?[A-Za-z0-9+/]{10}"""
 _BOTTOM_UP_ROW = re.compile(rf"{_ID}([\t,;]){_NUMBER}\1{_NUMBER}\1(?:{_NUMBER}\1)?{_BASE64}")
 _EMPTY_BOTTOM_UP_ROW = re.compile(rf"{_ID}([\t,;]){_NUMBER}\1{_NUMBER}\1+0\1\1$")
 _OSCAR_ROW = re.compile(rf'{_ID}\t(?:"?\{{\s*"|"?\[\s*[{{\]]|[0-9]+\t[A-Za-z0-9+/]{{32}})')

@@ -4,14 +4,19 @@ import collections
 import contextlib
 import logging
 import reprlib
+import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from tqdm import tqdm
 
 from reformer_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+_Item = TypeVar("_Item")
 _EXAMPLES = 3
 BAD_INPUT = "bad input skipped"
 
@@ -82,6 +87,12 @@ class Report:
         """Warns of everything noted."""
         for line in self.summary():
             logger.warning("%s", line)
+
+
+def progress(items: Iterable[_Item], title: str, unit: str, total: int = 0) -> Iterable[_Item]:
+    """Shows a bar if the items take more than a second. In a log file it is drawn every ten."""
+    every = 0.2 if sys.stderr.isatty() else 10
+    return tqdm(items, title, total or None, unit=f" {unit}", leave=False, delay=1, mininterval=every)
 
 
 _short = reprlib.Repr()

@@ -82,7 +82,7 @@ def paths_in(inputs: Inputs) -> list[Any]:
     first = list(itertools.islice(items, 1))
     if first and isinstance(first[0], Scene):
         return [itertools.chain(first, items)]
-    return [Path(item) for item in itertools.chain(first, items)]
+    return list(dict.fromkeys(map(Path, itertools.chain(first, items))))
 
 
 def open_sources(inputs: Sequence[Any]) -> list[Source]:

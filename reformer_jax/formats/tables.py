@@ -22,7 +22,7 @@ _IMAGE += "imgname imgpath photo photoid picture images id name"
 _CAPTION = "caption captions sentence comment description text raw reference"
 _SIZES = {"width": "width imagew imgw imagewidth w", "height": "height imageh imgh imageheight h"}
 _DELIMITERS = "\t,;|"
-_TOKEN_LINE = re.compile(r"\s*([^\t\",;]{1,500}?)#[0-9]+(?:[\t ]\s*(.*))?$")
+_TOKEN_LINE = re.compile(r"\s*+([^\t\",;]{1,500}?)#[0-9]++(?:[\t ]\s*+(.*))?$")
 _CAPTION_NUMBER = re.compile(r"#[0-9]+$")
 _MAX_LINES_A_ROW = 50
 

@@ -86,6 +86,7 @@ def test_a_relation_to_a_box_that_is_not_there(layout, tmp_path, images, join):
         (b"\n<!DOCTYPE html><title>Quota exceeded</title>", "web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b" \n", "empty"),
+        (b" " * 100_000 + b"x" + b" " * 100_000, "no format"),
         (gzip.compress(b"image,caption\n" * 99)[:-12], "cut off"),
         (b"\x89HDF\r\n\x1a\n", "cut off"),
         (b"\x01\x02\x03\0\0\0", "binary"),
@@ -93,7 +94,7 @@ def test_a_relation_to_a_box_that_is_not_there(layout, tmp_path, images, join):
         (b"[" * 1_000_000, "nested deeper"),
         (b'{"id": 1, "width": 1, "height": 1, "x": ' + b"[" * 200 + b"]" * 200 + b"}", "nested deeper"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_is_not_data(content, message, tmp_path, join):
     (tmp_path / "features.tsv").write_bytes(content)

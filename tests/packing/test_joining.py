@@ -7,6 +7,7 @@ import pytest
 
 from reformer_jax import Scene, UserError
 from reformer_jax.formats.report import Report
+from reformer_jax.formats.scene_file import write_scenes
 from tests.packing import files
 
 
@@ -137,6 +138,12 @@ def test_captions_in_two_files_are_not_doubled_but_repeats_in_one_stay(tmp_path,
     images[0].captions = ["Same.", "Same."]
     both = [files.karpathy(tmp_path, images), files.coco_captions(tmp_path, images)]
     assert [scene.captions for scene in join(captions=both)] == [tuple(image.captions) for image in images]
+
+
+def test_one_file_named_twice_doubles_nothing(tmp_path, images, join):
+    path = tmp_path / "scenes.jsonl"
+    write_scenes(path, graphs(images, captions=["A caption."]))
+    assert {scene.captions for scene in join(graphs=path, captions=[path, path])} == {("A caption.",)}
 
 
 def test_a_file_after_the_wrong_option(tmp_path, images, join):

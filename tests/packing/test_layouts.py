@@ -111,6 +111,12 @@ def test_predict_keeps_a_scene_files_ids_and_order(tmp_path):
     assert [scene.id for scene in read_regions(files.write(tmp_path / "s", lines))] == ids
 
 
+def test_the_extractor_can_be_named(tmp_path, images):
+    for layout in (files.six_columns, files.scene_file):
+        scenes = read_regions(layout(tmp_path, images)["regions"], feature_source="other")
+        assert {scene.feature_source for scene in scenes} == {"other"}
+
+
 def test_the_real_tsv(real_data):
     path = real_data / "formats" / "train2014_obj36.tsv"
     rows = [line.split("\t") for line in path.read_text().splitlines()]

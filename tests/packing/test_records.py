@@ -82,7 +82,8 @@ def test_random_access_from_threads_and_after_pickling(tmp_path):
 def test_reading_imports_neither_tfds_nor_grain(tmp_path):
     write_dataset(tmp_path / "out", numbered(1))
     code = (
-        "import sys; from reformer_jax.formats import read_regions; from reformer_jax.data.records import Dataset;"
+        "import sys; from reformer_jax.formats import read_regions;"
+        "from reformer_jax.data.records import Dataset;"
         "Dataset(sys.argv[1]).split('train')[0]; sys.exit(any(m in sys.modules for m in sys.argv[2:]))"
     )
     subprocess.run(
