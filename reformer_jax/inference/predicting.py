@@ -54,6 +54,10 @@ class _Inputs:
     """The scenes of the files named, and the photographs behind them."""
 
     def __init__(self, paths: Sequence[Path], sizes: Sequence[Path], labels: Path | None) -> None:
+        if absent := [path for path in paths if not os.path.exists(path)]:
+            raise UserError(
+                f"{absent[0]} does not exist. Give photographs, folders, scene files or region files."
+            )
         self._sizes, self._labels = list(sizes), labels
         self._runs = [
             (are_photos, find_photos(run) if are_photos else list(run))
@@ -102,9 +106,11 @@ def predict_files(
     one_png = outputs.png is not None and is_one_png(outputs.png)
     if one_png:
         _check_one_image(outputs, len(inputs.photos))
+    for photo in inputs.photos if outputs.coco else ():
+        coco_id(photo.name)
     describer = Describer(*open_model(model))
-    if outputs.coco:
-        _check_coco(describer, inputs.photos)
+    if outputs.coco and "captions" not in describer.card.outputs:
+        raise UserError("This model writes no captions, which --coco needs. Use --out, or another model.")
     scenes: Iterable[Scene] = inputs.scenes(describer)
     if one_png:
         scenes = list(itertools.islice(scenes, 2))
@@ -149,13 +155,6 @@ def _readable(paths: Sequence[Path]) -> Iterator[Image.Image]:
 def _check_one_image(outputs: Outputs, count: int) -> None:
     if count > 1:
         raise UserError(f"{outputs.png} can hold one image, and there are several. Give --png a folder.")
-
-
-def _check_coco(describer: Describer, photos: Sequence[Path]) -> None:
-    if "captions" not in describer.card.outputs:
-        raise UserError("This model writes no captions, which --coco needs. Use --out, or another model.")
-    for photo in photos:
-        coco_id(photo.name)
 
 
 def _print(predictions: Iterable[Scene]) -> None:

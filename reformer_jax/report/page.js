@@ -58,8 +58,10 @@
       }
     }
 
-    light(kind, index) {
-      this.root.querySelectorAll(`[data-${kind}="${index}"]`).forEach((e) => e.classList.add("rj-lit"));
+    light(kind, index, within = "") {
+      for (const element of this.root.querySelectorAll(`${within} [data-${kind}="${index}"]`)) {
+        element.classList.add("rj-lit");
+      }
     }
 
     colour(box) {
@@ -90,21 +92,17 @@
       this.reveal(parts.map((box) => [box, weights[box] / weights[parts[0]]]));
       const named = ranked.slice(0, NAMED).filter((box) => weights[box] >= 0.15 * weights[ranked[0]]);
       const others = named.filter((box) => box !== source);
-      const share = (box) => `${names[box]} ${percent(weights[box])}`;
+      const share = (box) => `${names[box]} · ${percent(weights[box])}`;
       for (const box of others) this.outline(box, AMBER, 1 + (3 * weights[box]) / weights[ranked[0]]);
-      if (source === undefined) {
-        this.root.querySelectorAll(".rj-graph [data-box]").forEach((node) => {
-          node.classList.toggle("rj-lit", named.includes(Number(node.dataset.box)));
-        });
-      } else {
+      for (const box of others) this.light("box", box, ".rj-graph");
+      if (source !== undefined) {
         this.light("box", source);
         this.outline(source, this.colour(source) ?? INK, 4);
         this.tag(source, share(source), this.colour(source) ?? INK, "#fff");
       }
       for (const box of others) this.tag(box, share(box), AMBER, INK);
-      this.reading.textContent = ranked.length
-        ? `${name} attends to ${ranked.slice(0, 6).map(share).join(", ")}`
-        : `${name} has no attention to show.`;
+      const list = ranked.slice(0, 6).map((box) => `${names[box]} (${percent(weights[box])})`);
+      this.reading.textContent = `${name} attends to ${list.join(", ") || "nothing"}`;
     }
 
     // Shows each [box, level] as clearly as its level, from 0 to 1, and fades the rest.

@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib.figure
 import matplotlib.style
+import numpy as np
 from matplotlib import patches
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.font_manager import FontProperties
@@ -59,14 +60,17 @@ class _Canvas:
         x, y = self.origin
         size = SHARPNESS * picture.width, SHARPNESS * picture.height
         left, bottom = SHARPNESS * x, SHARPNESS * (self._height - y - picture.height)
-        self._figure.figimage(photo.resize(size, Image.Resampling.LANCZOS), int(left), int(bottom))
+        self._figure.figimage(
+            np.asarray(photo.resize(size, Image.Resampling.LANCZOS)), int(left), int(bottom)
+        )
 
     def rect(self, rect: Rect, radius: float = 0, **style: Any) -> None:
         shape = patches.BoxStyle.Round(pad=0, rounding_size=radius)
-        self.add(patches.FancyBboxPatch(rect[:2], *rect[2:], shape, **{"fc": "none", "ec": "none"} | style))
+        style = {"fc": "none", "ec": "none", **style}
+        self.add(patches.FancyBboxPatch(rect[:2], *rect[2:], shape, **style))
 
     def text(self, text: str, x: float, middle: float, size: float, ink: str, align: str = "left") -> None:
-        font = FontProperties(self._families, size=size)
+        font = FontProperties(family=self._families, size=size)
         baseline = middle + 0.35 * size
         self.add(Text(x, baseline, text, color=ink, ha=align, fontproperties=font, parse_math=False))
 
@@ -144,5 +148,5 @@ def _wrapped(caption: str, width: float, families: list[str]) -> list[str]:
 
 
 def _width(text: str, size: float, families: list[str]) -> float:
-    font = FontProperties(families, size=size)
+    font = FontProperties(family=families, size=size)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]

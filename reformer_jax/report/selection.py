@@ -59,7 +59,7 @@ def nodes(relations: Iterable[Relation]) -> list[int]:
 
 
 def box_names(scene: Scene, shown: Sequence[int]) -> list[str]:
-    """A name for every box. Shown boxes that share a label are numbered from the left, and the rest follow."""
+    """A name for every box. Shown boxes that share a label are numbered from the left; the rest follow."""
     if scene.labels is None:
         return [f"box {box}" for box in range(len(scene.boxes))]
     labels = [printable(label).strip() or "box" for label in scene.labels]
@@ -75,7 +75,7 @@ def box_names(scene: Scene, shown: Sequence[int]) -> list[str]:
 
 
 def _distinct_boxes(scene: Scene, without: int | None) -> list[int]:
-    """Most confident first, then largest. Boxes without scores were drawn by someone, and all are distinct."""
+    """Most confident first, then largest. Boxes without scores were drawn by someone, so all count."""
     areas = (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
     scores = np.zeros_like(areas) if scene.scores is None else scene.scores
     ranking = [box for box in np.lexsort((-areas, -scores)).tolist() if box != without]

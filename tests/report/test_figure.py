@@ -1,0 +1,119 @@
+import itertools
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reformer_jax.report.figure import lay_out
+from reformer_jax.report.selection import box_names, choose
+from reformer_jax.report.text import as_text
+from reformer_jax.scene import Scene
+
+NAMES = st.sampled_from(["dog", "person", "in the front of", "自転車", "W" * 60]) | st.text(
+    min_size=1, max_size=20
+)
+
+
+@st.composite
+def scenes(draw):
+    random = np.random.default_rng(draw(st.integers(0, 999)))
+    count, width, height = draw(st.integers(2, 30)), draw(st.integers(1, 5000)), draw(st.integers(1, 5000))
+    boxes = np.sort(random.uniform(-0.2, 1.2, (count, 2, 2)), axis=1).reshape(-1, 4) * ([width, height] * 2)
+    names = draw(st.lists(NAMES, min_size=3, max_size=6))
+    pairs = [(0, 1), *random.integers(count, size=(40, 2)).tolist()]
+    return Scene(
+        id=1,
+        width=width,
+        height=height,
+        boxes=boxes,
+        labels=[names[i] for i in random.integers(len(names), size=count)],
+        relations=[(s, names[random.integers(len(names))], o) for s, o in pairs],
+    )
+
+
+def inside(rect, panel):
+    return rect.overlap(type(rect)(0, 0, panel.width, panel.height)) > 0.999 * rect.width * rect.height
+
+
+def covers(rect, x, y, margin=0):
+    return (abs(x - rect.centre[0]) < rect.width / 2 + margin) & (
+        abs(y - rect.centre[1]) < rect.height / 2 + margin
+    )
+
+
+@given(scenes())
+def test_nothing_in_a_graph_hides_anything_else(scene):
+    figure = lay_out(scene, None)
+    graph = figure.graph
+    nodes = {node.box: node.label.rect for node in graph.nodes}
+    texts = [*nodes.values(), *(edge.label.rect for edge in graph.edges)]
+    assert all(inside(rect, graph) for rect in texts)
+    assert all(inside(box.tag.rect, figure.picture) for box in figure.picture.boxes)
+    assert not any(a.overlap(b) for a, b in itertools.combinations(texts, 2))
+    for edge in graph.edges:
+        relation = scene.relations[edge.relation]
+        subject, target = nodes[relation.subject], nodes[relation.object]
+        assert covers(subject, *edge.line[0], margin=5) and covers(target, *edge.head[0], margin=5)
+        x, y = np.linspace(*edge.line, 200).T
+        crossed = {rect for rect in texts if covers(rect, x, y).any()}
+        assert crossed - {subject, target} == {edge.label.rect}
+    colours = {box.box: box.tag.fill for box in figure.picture.boxes}
+    assert len(set(colours.values())) == len(colours)
+    assert all(node.label.fill == colours[node.box] for node in graph.nodes)
+
+
+def test_ordinary_graphs_lose_no_relation_for_want_of_room():
+    for pairs in ([(i, i + 1) for i in range(7)], [(0, 1), (0, 2), (0, 3), (4, 0), (4, 5), (6, 5), (4, 1)]):
+        scene = Scene(
+            id=1,
+            width=640,
+            height=480,
+            boxes=[[70 * i, 50 * (i % 3), 70 * i + 60, 300] for i in range(8)],
+            labels=["person", "horse", "hat", "bicycle", "street", "umbrella", "sky", "dog"],
+            relations=[(s, "next to", o) for s, o in pairs],
+        )
+        assert len(lay_out(scene, None).graph.edges) == 7
+
+
+def test_duplicates_doubtful_boxes_and_the_whole_image_are_left_out(rider):
+    scene = rider.scene.replace(
+        boxes=[*rider.scene.boxes, [62, 60, 200, 236]],
+        labels=[*rider.scene.labels, "person"],
+        scores=[*rider.scene.scores, 0.95],
+        relations=[
+            (1, "in", 0, 0.95),
+            (1, "riding", 2, 0.9),
+            (5, "riding", 2, 0.9),
+            (2, "under", 1, 0.8),
+            (4, "near", 2, 0.7),
+            (3, "on", 3, 0.7),
+            (1, "wearing", 3, 0.6),
+            (3, "above", 2, 0.01),
+        ],
+    )
+    boxes, relations = choose(scene)
+    assert boxes == [1, 2, 3]
+    assert [relation[:3] for relation in relations] == [(1, "riding", 2), (1, "wearing", 3)]
+
+
+def test_a_lone_object_is_related_to_the_whole_image_before_a_doubtful_box(rider):
+    scene = rider.scene.replace(
+        scores=[1, 0.9, 0.1, 0.1, 0.1], relations=[(1, "on", 2, 0.9), (1, "in", 0, 0.2)]
+    )
+    assert choose(scene) == ([1, 0], [scene.relations[1]])
+
+
+def test_boxes_of_one_label_get_different_names():
+    boxes = [[50, 0, 60, 9], [0, 0, 9, 9], [20, 0, 30, 9], [0, 0, 5, 5], [0, 0, 6, 6]]
+    scene = Scene(id=1, width=99, height=99, boxes=boxes, labels=["dog", "dog", "dog", "cat", "cat"])
+    assert box_names(scene, [0, 2, 4]) == ["dog 2", "dog 3", "dog 1", "cat 2", "cat"]
+
+
+def test_text_is_short_and_cannot_steer_a_terminal(rider):
+    assert as_text(rider.scene.replace(id="a\x1b[2J\udcff.jpg"), "A rider.\nOutside.").splitlines() == [
+        "a [2J\N{REPLACEMENT CHARACTER}.jpg",
+        "  caption:   a person riding",
+        "  reference: A rider. Outside.",
+        "  graph:     person -riding-> horse (0.90)",
+        "             person -wearing-> hat (0.60)",
+    ]
