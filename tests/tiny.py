@@ -1,0 +1,108 @@
+"""Tiny networks, batches and runs that several test folders share."""
+
+import dataclasses
+import functools
+import json
+
+import jax
+import numpy as np
+
+from reformer_jax.config import ModelConfig
+from reformer_jax.config_files import load_config
+from reformer_jax.model.inputs import END, PackedCaptions, Regions
+from reformer_jax.model.network import Blueprint
+
+CONFIG = ModelConfig(
+    width=16,
+    heads=2,
+    ffn_width=24,
+    encoder_layers=2,
+    decoder_layers=2,
+    max_words=6,
+    use_boxes=True,
+    use_labels=True,
+    box_width=8,
+    label_width=8,
+    box_attention=True,
+    weighted_layers=True,
+    relation_head=True,
+    pair_geometry=True,
+)
+
+
+def blueprint(words=11, dtype="float32", **changes):
+    config = dataclasses.replace(CONFIG, **changes)
+    return Blueprint(config, words=words, labels=7, predicates=4, feature_dim=5, dtype=np.dtype(dtype))
+
+
+@functools.cache
+def weights(blueprint, seed=0):
+    """Random everywhere, so that no zero bias or unit gain hides a mistake."""
+    random = np.random.default_rng(seed)
+    return {
+        name: random.normal(name.endswith(("scale", "box_weights.bias")), 0.3, array.shape).astype(np.float32)
+        for name, array in blueprint.shapes().items()
+    }
+
+
+def regions(counts, width, seed=0):
+    """Padding holds random numbers too."""
+    random = np.random.default_rng(seed)
+    shape = len(counts), width
+    corners = random.uniform(0, 0.5, (*shape, 2))
+    return Regions(
+        np.concatenate(
+            [corners, corners + random.uniform(0.05, 0.5, (*shape, 2))], axis=-1, dtype=np.float32
+        ),
+        np.arange(width) < np.array(counts)[:, None],
+        random.integers(7, size=shape, dtype=np.int32),
+        random.normal(size=(*shape, 5)).astype(np.float16),
+    )
+
+
+def packed(rows, width):
+    """From each image's list of captions, given without their END."""
+    targets, positions = np.zeros((len(rows), width), np.int32), np.full((len(rows), width), -1, np.int32)
+    for row, captions in enumerate(rows):
+        tokens = [(token, place) for caption in captions for place, token in enumerate([*caption, END])]
+        targets[row, : len(tokens)], positions[row, : len(tokens)] = zip(*tokens, strict=True)
+    return PackedCaptions(targets, positions)
+
+
+def compiled(blueprint, function, seed=0):
+    """`function(network, *arguments)` as a compiled function of the arguments."""
+    jitted = jax.jit(lambda weights, *arguments: function(blueprint.bind(weights), *arguments))
+    return lambda *arguments: jax.device_get(jitted(weights(blueprint, seed), *arguments))
+
+
+def settings(graphs, captions, **overrides):
+    """Overrides of the demo preset for a run of a few steps. Runs that share them share compiled steps."""
+    return {
+        "data.graphs": str(graphs),
+        "data.captions": str(captions),
+        "model.width": 16,
+        "model.heads": 2,
+        "model.ffn_width": 16,
+        "model.encoder_layers": 1,
+        "model.decoder_layers": 1,
+        "model.max_words": 10,
+        "scst.samples": 2,
+        "log_every": 1,
+        "checkpoint_every": 4,
+        "beam_size": 2,
+        **{f"{stage}.steps": 10 for stage in ("relations", "captions", "scst")},
+        **{f"{stage}.batch_size": 8 for stage in ("relations", "captions", "scst")},
+        **overrides,
+    }
+
+
+def config(data, name="joint", **overrides):
+    return load_config(name, settings(*data, **overrides))
+
+
+def flags(data, **overrides):
+    return [f"--config.{key}={value}" for key, value in settings(*data, **overrides).items()]
+
+
+def logged(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
