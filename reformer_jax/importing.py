@@ -215,7 +215,7 @@ def _word_tables(source: _Source, words: Sequence[str]) -> Weights:
     """Their unknown word comes last, if they have one. Ours follows the end token."""
     tables = {
         "decoder.word_table": source["model.tgt_embed.0.lut.weight"],
-        "decoder.output_table": source["model.generator.proj.weight"],
+        "decoder.output_kernel": source["model.generator.proj.weight"],
         "decoder.output_bias": source["model.generator.proj.bias"],
     }
     if any(len(table) != len(words) + 1 for table in tables.values()):
@@ -229,4 +229,4 @@ def _word_tables(source: _Source, words: Sequence[str]) -> Weights:
     if not unknown:
         # A copy of the end token, so much less likely that it is never chosen.
         tables["decoder.output_bias"][1] -= 30
-    return tables
+    return tables | {"decoder.output_kernel": tables["decoder.output_kernel"].T}

@@ -68,7 +68,7 @@ class Decoder(nnx.Module):
         self.layers = nnx.List([DecoderLayer(parts) for _ in range(config.decoder_layers)])
         self.norm = parts.norm()
         if not config.tie_embeddings:
-            self.output_table = parts.table(words, config.width, std=0.5 * config.width**-0.5)
+            self.output_kernel = parts.table(config.width, words, std=0.5 * config.width**-0.5)
         self.output_bias = nnx.Param(jnp.zeros(words))
 
     def memory(self, encoded: Encoded) -> Memory:
@@ -109,6 +109,6 @@ class Decoder(nnx.Module):
             x, written, weights = layer(x, visible, memory.layers[i], memory.mask, past, slot, noise)
             new_cache.append(written)
             attention.append(weights)
-        table = (self.word_table if config.tie_embeddings else self.output_table)[...]
-        logits = project(self.norm(x), table, self.dtype, transposed=True)
+        table = (self.word_table if config.tie_embeddings else self.output_kernel)[...]
+        logits = project(self.norm(x), table, self.dtype, transposed=config.tie_embeddings)
         return Decoded(logits.astype(jnp.float32) + self.output_bias[...], new_cache, attention)

@@ -53,8 +53,8 @@ def _forward(x: Array, kernel: Array, transposed: bool) -> tuple[Array, tuple[Ar
 def _backward(transposed: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     (x, kernel), gradient = saved, _barrier(gradient)
     # The fast CPU kernels take a transposed right operand, but not a left one.
-    left, right = (gradient, x) if transposed else (x, gradient)
-    return _dot(gradient, kernel, not transposed), _dot(_barrier(left.T), right, False)
+    kernel_gradient = _barrier(_dot(_barrier(x.T), gradient, False))
+    return _dot(gradient, kernel, not transposed), kernel_gradient.T if transposed else kernel_gradient
 
 
 _matmul = functools.partial(jax.custom_vjp, nondiff_argnums=(2,))(_dot)

@@ -10,12 +10,27 @@ from reformer_jax.data.pairs import PairTargets
 from reformer_jax.model.inputs import NO_LABEL, PackedCaptions
 
 
+@jax.custom_vjp
 def log_probability(
     logits: Float[Array, "*rows classes"], targets: Int[Array, "*rows"]
 ) -> Float[Array, "*rows"]:
-    # A comparison and not a gather, whose gradient would be a scatter into an array of this size.
-    chosen = jnp.where(jnp.arange(logits.shape[-1]) == targets[..., None], logits, 0).sum(axis=-1)
-    return chosen - jax.nn.logsumexp(logits, axis=-1)
+    """Of each target. The logits are the step's largest array, so the gradient is written out as one pass."""
+    return _forward(logits, targets)[0]
+
+
+def _forward(logits: Array, targets: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    normaliser = jax.nn.logsumexp(logits, axis=-1, keepdims=True)
+    chosen = jnp.take_along_axis(logits, targets[..., None], axis=-1, mode="clip")
+    return (chosen - normaliser)[..., 0], (logits, targets, normaliser)
+
+
+def _backward(saved: tuple[Array, Array, Array], gradient: Array) -> tuple[Array, None]:
+    logits, targets, normaliser = saved
+    is_target = jnp.arange(logits.shape[-1]) == targets[..., None]
+    return gradient[..., None] * (is_target - jnp.exp(logits - normaliser)), None
+
+
+log_probability.defvjp(_forward, _backward)
 
 
 def caption_loss(

@@ -91,7 +91,7 @@ class Trainer:
         weights = state.weights | optax.apply_updates(trained, updates)
         # `stop` rides along, so that hosts agree on a signal without a collective of their own.
         metrics |= {
-            "gradient_norm": optax.tree.norm(gradients),
+            "gradient_norm": jnp.sqrt(sum(jnp.vdot(x, x) for x in gradients.values())),
             "learning_rate": jnp.asarray(self.schedule(state.step)),
             "stop": stop.any(),
         }
