@@ -1,6 +1,8 @@
 """`reformer-jax predict`."""
 
 import argparse
+import os
+import sys
 from pathlib import Path
 
 
@@ -37,4 +39,8 @@ def run(args: argparse.Namespace) -> int:
 
     outputs = Outputs(args.out, args.coco, args.html, args.png)
     options = {name: getattr(args, name) for name in ("sizes", "labels", "beam", "batch_size")}
-    return 2 if predict_files(args.model, args.inputs, outputs, **options) else 0
+    try:
+        return 2 if predict_files(args.model, args.inputs, outputs, **options) else 0
+    except BrokenPipeError:  # As after `| head`. Python would report it again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -164,5 +164,5 @@ def _print(predictions: Iterable[Scene]) -> None:
         if on_terminal:
             print("\n" * bool(index) + as_text(found))
         else:
-            line = json.dumps(scene_to_json(found), ensure_ascii=False)
-            print(line.encode(errors="backslashreplace").decode())  # A file's name need not be UTF-8.
+            line = json.dumps(scene_to_json(found), ensure_ascii=False).encode(errors="backslashreplace")
+            print(line.decode(), flush=True)  # Escaped, because a file's name need not be UTF-8.

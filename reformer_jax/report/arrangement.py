@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 _COLUMNS, _ROWS, _STARTS = 5, 5, 4
 _CLEARANCE, _STRETCH = 8, 1.25
-_STUB = 22  # The least of an arrow that shows on each side of its label.
+_STUB = 26  # The least of an arrow that shows on each side of its label.
 _COLLISION, _CROSSING = 1000, 12
 
 
@@ -28,7 +28,8 @@ class Problem:
 def arrange(problem: Problem) -> Float[np.ndarray, "nodes 2"] | None:
     """Node centres at which no text touches other text or another's arrow, or None if none are found."""
     count, random = len(problem.node_sizes), np.random.default_rng(0)
-    reach = (problem.room - problem.node_sizes.max(axis=0)) / 2
+    sizes = np.concatenate([problem.node_sizes, problem.label_sizes])
+    reach = (problem.room - sizes.max(axis=0)) / 2
     grid = np.meshgrid(np.linspace(-1, 1, _COLUMNS), np.linspace(-1, 1, _ROWS))
     slots = (np.stack(grid, axis=-1).reshape(-1, 2) * reach).astype(np.float32)
     attempts = [_descend(problem, slots, random.permutation(len(slots))[:count]) for _ in range(_STARTS)]
@@ -37,7 +38,8 @@ def arrange(problem: Problem) -> Float[np.ndarray, "nodes 2"] | None:
         return None
     # Stretching only widens the gaps.
     centres = centres * np.minimum(2 * reach / np.maximum(np.ptp(centres, axis=0), 1), _STRETCH)
-    low, high = (centres - problem.node_sizes / 2).min(axis=0), (centres + problem.node_sizes / 2).max(axis=0)
+    texts = np.concatenate([centres, centres[problem.ends].mean(axis=1)])
+    low, high = (texts - sizes / 2).min(axis=0), (texts + sizes / 2).max(axis=0)
     return centres - (low + high) / 2
 
 

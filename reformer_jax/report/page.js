@@ -92,7 +92,7 @@
       this.reveal(parts.map((box) => [box, weights[box] / weights[parts[0]]]));
       const named = ranked.slice(0, NAMED).filter((box) => weights[box] >= 0.15 * weights[ranked[0]]);
       const others = named.filter((box) => box !== source);
-      const share = (box) => `${names[box]} · ${percent(weights[box])}`;
+      const share = (box) => `${names[box]} · ${percent(weights[box] ?? 0)}`;
       for (const box of others) this.outline(box, AMBER, 1 + (3 * weights[box]) / weights[ranked[0]]);
       for (const box of others) this.light("box", box, ".rj-graph");
       if (source !== undefined) {

@@ -95,11 +95,11 @@ def _sentence(relation: Relation, names: Sequence[str]) -> str:
 
 
 def _data(explanation: "Explanation", figure: Figure, relations: Sequence[str]) -> str:
-    """What the script needs. Attention is in thousandths."""
+    """What the script needs. Attention is in thousandths, and empty from a box that the model never saw."""
     scene = explanation.scene
 
     def thousandths(attention: np.ndarray) -> list[list[int]]:
-        return np.rint(np.nan_to_num(attention) * 1000).astype(int).tolist()
+        return [np.rint(row * 1000).astype(int).tolist() if row.sum() > 0 else [] for row in attention]
 
     data = {
         "names": figure.names,

@@ -5,19 +5,19 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from reformer_jax.detector.regions import WHOLE_IMAGE
 from reformer_jax.metrics.boxes import iou
 from reformer_jax.scene import Relation, Scene
 
-MAX_BOXES = 10
-MAX_NODES = 8
-MAX_EDGES = 7
+_MAX_BOXES, _MAX_EDGES = 8, 7
+_MAX_CANDIDATES, _MAX_OF_A_LABEL = 10, 4
 _MAX_EDGES_AT_NODE = 4
 _MAX_ALIKE = 2  # Relations that read the same, such as "person next to person".
 # Scales differ between detectors and between models, so both floors are shares of an image's best.
 _BOX_FLOOR, _RELATION_FLOOR = 0.6, 0.2
-_SAME_THING_OVERLAP = 0.6
+_SAME_PLACE, _SAME_THING, _PART = 0.85, 0.6, 0.3  # Intersection over union.
 # Control characters, the stand-ins for undecodable bytes in file names, and line breaks.
 _UNPRINTABLE = {"Cc": " ", "Cs": "\N{REPLACEMENT CHARACTER}", "Zl": " ", "Zp": " "}
 
@@ -47,11 +47,12 @@ def choose(scene: Scene) -> tuple[list[int], list[Relation]]:
     if scene.scores is not None and distinct:
         best = scene.scores[distinct[0]]
         confident = [box for box in distinct if scene.scores[box] >= min(best, _BOX_FLOOR * best)]
+        confident = _prominent(scene, confident)
     relations = _relations_among(scene, confident)
     if not relations and whole is not None:
         relations = _relations_among(scene, [*confident, whole])
     relations = relations or _relations_among(scene, distinct)
-    return list(dict.fromkeys(nodes(relations) + confident))[:MAX_BOXES], relations
+    return list(dict.fromkeys(nodes(relations) + confident))[:_MAX_BOXES], relations
 
 
 def nodes(relations: Iterable[Relation]) -> list[int]:
@@ -76,18 +77,38 @@ def box_names(scene: Scene, shown: Sequence[int]) -> list[str]:
 
 def _distinct_boxes(scene: Scene, without: int | None) -> list[int]:
     """Most confident first, then largest. Boxes without scores were drawn by someone, so all count."""
-    areas = (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
+    areas = _areas(scene)
     scores = np.zeros_like(areas) if scene.scores is None else scene.scores
     ranking = [box for box in np.lexsort((-areas, -scores)).tolist() if box != without]
     if scene.scores is None:
         return ranking
     labels = np.array(scene.labels or [""] * len(areas))
-    same_thing = (iou(scene.boxes, scene.boxes) > _SAME_THING_OVERLAP) & (labels[:, None] == labels)
+    overlaps = iou(scene.boxes, scene.boxes)
+    # A box inside another overlaps it by the ratio of their areas, as a dog's head does the dog.
+    nested = overlaps * np.maximum.outer(areas, areas) > 0.9 * np.minimum.outer(areas, areas)
+    alike = (labels[:, None] == labels) & (overlaps > np.where(nested, _PART, _SAME_THING))
+    same_thing = alike | (overlaps > _SAME_PLACE)
     distinct: list[int] = []
     for box in ranking:
         if not same_thing[box, distinct].any():
             distinct.append(box)
     return distinct
+
+
+def _prominent(scene: Scene, boxes: Sequence[int]) -> list[int]:
+    """Of a crowd of detections, the large ones, and only a few of each label."""
+    areas, seen = _areas(scene), collections.Counter[object]()
+    kept = []
+    for box in sorted(boxes, key=lambda box: -areas[box]):
+        label = scene.labels[box] if scene.labels else box
+        seen[label] += 1
+        if seen[label] <= _MAX_OF_A_LABEL:
+            kept.append(box)
+    return kept[:_MAX_CANDIDATES]
+
+
+def _areas(scene: Scene) -> Float[np.ndarray, " boxes"]:
+    return (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
 
 
 def _relations_among(scene: Scene, boxes: Sequence[int]) -> list[Relation]:
@@ -107,10 +128,10 @@ def _relations_among(scene: Scene, boxes: Sequence[int]) -> list[Relation]:
         ends = {relation.subject, relation.object}
         shared = [ends & {other.subject, other.object} for other in chosen]
         if (
-            len(chosen) < MAX_EDGES
+            len(chosen) < _MAX_EDGES
             and (relation.probability is None or relation.probability >= floor)
             and ends not in shared  # "cup on table" makes "table under cup" a duplicate.
-            and len(chosen) < len(nodes([*chosen, relation])) <= MAX_NODES  # No more edges than nodes.
+            and len(chosen) < len(nodes([*chosen, relation])) <= _MAX_BOXES  # No more edges than nodes.
             and all(sum(end in common for common in shared) < _MAX_EDGES_AT_NODE for end in ends)
             and sum(reading(other) == reading(relation) for other in chosen) < _MAX_ALIKE
         ):

@@ -11,10 +11,7 @@ from PIL import Image, ImageFont
 
 INK, MUTED, RULE, PANEL, WHITE = "#1b2330", "#5b6575", "#d5dae1", "#f5f7fa", "#ffffff"
 # White text on each has a contrast of at least 4.5 to 1.
-COLOURS = (
-    *("#1f6fd6", "#c9480b", "#0b8457", "#b5338a", "#6e4bd1"),
-    *("#8f6b00", "#0b7c96", "#c4283c", "#557a12", "#7a5444"),
-)
+COLOURS = ("#1f6fd6", "#c9480b", "#0b8457", "#b5338a", "#6e4bd1", "#8f6b00", "#0b7c96", "#3d4656")
 # These share their widths, which `text_width` estimates.
 FONTS = ("Helvetica", "Arial", "Liberation Sans", "Arimo")
 BOX_STROKE, ARROW_STROKE, HALO_OPACITY, TINT_OPACITY = 2.5, 1.6, 0.7, 0.1

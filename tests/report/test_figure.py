@@ -96,6 +96,22 @@ def test_duplicates_doubtful_boxes_and_the_whole_image_are_left_out(rider):
     assert [relation[:3] for relation in relations] == [(1, "riding", 2), (1, "wearing", 3)]
 
 
+def test_one_thing_under_two_names_or_with_its_part_is_drawn_once():
+    boxes = [[0, 0, 100, 100], [1, 1, 100, 99], [0, 0, 100, 45], [0, 0, 100, 50], [10, 60, 30, 90]]
+    labels, scores = ["couch", "chair", "couch", "cat", "couch"], [0.99, 0.98, 0.97, 0.96, 0.95]
+    assert choose(Scene(id=1, width=200, height=200, boxes=boxes, labels=labels, scores=scores))[0] == [
+        0,
+        3,
+        4,
+    ]
+
+
+def test_a_crowd_leaves_room_for_other_things():
+    boxes = [[50 * i, 0, 50 * i + 40, 100 - i] for i in range(13)]
+    scene = Scene(id=1, width=700, height=200, boxes=boxes, labels=["person"] * 12 + ["bus"], scores=[1] * 13)
+    assert choose(scene)[0] == [0, 1, 2, 3, 12]
+
+
 def test_a_lone_object_is_related_to_the_whole_image_before_a_doubtful_box(rider):
     scene = rider.scene.replace(
         scores=[1, 0.9, 0.1, 0.1, 0.1], relations=[(1, "on", 2, 0.9), (1, "in", 0, 0.2)]
