@@ -1,6 +1,9 @@
-"""What depends on the machine: caches and the matmul type."""
+"""What depends on the machine: caches, memory, compiler options and the matmul type."""
 
+import ctypes
+import importlib.util
 import os
+import platform as host
 from pathlib import Path
 
 import jax
@@ -30,3 +33,16 @@ def matmul_dtype(precision: str, platform: str | None = None) -> jnp.dtype:
 def compiler_options(platform: str) -> dict[str, str]:
     """For training steps. A CPU's compiler drops the barriers of `model.matmul` unless told to keep them."""
     return {"xla_disable_hlo_passes": "cse_barrier_expander"} if platform == "cpu" else {}
+
+
+def keep_freed_memory() -> None:
+    """Makes glibc reuse large blocks, on a machine without an accelerator. Call it before JAX starts threads.
+
+    XLA allocates a CPU step's scratch space anew at every step. By default those are fresh pages from the
+    kernel, and faulting them in takes a third of the step.
+    """
+    has_plugin = any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
+    if host.libc_ver()[0] == "glibc" and (not has_plugin or os.environ.get("JAX_PLATFORMS") == "cpu"):
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)

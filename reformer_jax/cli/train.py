@@ -37,11 +37,12 @@ def run(args: argparse.Namespace) -> int:
 
     config = to_schema(load_config(args.config, parse_overrides(args.overrides)))
 
-    from reformer_jax import hosts
+    from reformer_jax import hosts, runtime
     from reformer_jax.training.run import Run
     from reformer_jax.training.signals import Stopped
     from reformer_jax.training.summary import summary
 
+    runtime.keep_freed_memory()
     hosts.join(args.coordinator, args.processes, args.process_id, args.detect_cluster)
     if not hosts.is_leader():
         logging.getLogger("reformer_jax").setLevel(logging.ERROR)

@@ -49,6 +49,7 @@ def train(
         workdir: By default runs/CONFIG-PRESET. The final model goes to its `model` folder.
         profile: Also writes a profiler trace of a few steps of each stage, for TensorBoard.
     """
+    runtime.keep_freed_memory()
     return Run(to_schema(config), workdir, profile).train()
 
 
