@@ -1,0 +1,33 @@
+"""What stopping early saves a trained model, against the same weights with the end token forbidden.
+
+python -m benchmarks.early_stop WORKDIR
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from benchmarks import timing, workload
+from reformer_jax import runtime
+from reformer_jax.config import Config, from_dict
+from reformer_jax.model_folder import load_model
+
+
+def main(workdir: Path) -> None:
+    runtime.keep_freed_memory()
+    runtime.enable_compilation_cache()
+    config = from_dict(Config, json.loads((workdir / "config.json").read_text()))
+    weights = load_model(workdir)[1]
+    products = workload.Product(config, weights), workload.Product(config, workload.never_ending(weights))
+    for name, beams in (("greedy", 1), ("beam 5", 5), ("SCST step", 0)):
+        works = [
+            product.decoding(beams, 10) if beams else product.training("scst", 10) for product in products
+        ]
+        early, full = (timing.time_calls(work.call, 3, work.period)["seconds"] for work in works)
+        print(
+            f"{name}: {1000 * early:.0f} ms, against {1000 * full:.0f} ms at full length ({early / full - 1:+.0%})"
+        )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

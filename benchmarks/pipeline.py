@@ -1,0 +1,93 @@
+"""The input pipeline: its rate, what it costs a real run, and how starting scales with the data.
+
+python -m benchmarks.pipeline [rate] [overhead] [scaling]
+
+The generated data sets take 1.7 GB in the cache folder.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks import timing, workload
+from benchmarks.sizes import IMAGES
+from reformer_jax import runtime
+from reformer_jax.data.batches import prefetch
+from reformer_jax.training.run import Run
+from reformer_jax.training.wiring import Feed
+
+_FEW, _MANY = 1000, 10_000
+
+
+def rate() -> None:
+    run = Run(workload.config(images=64, **{"data.captions": str(workload.dataset(_MANY))}))
+    feed = Feed(run.config, run.stages[0], None, None, run.placement)
+    with contextlib.closing(prefetch(feed, 0, 10**6)) as batches:
+        times = timing.time_calls(lambda: jax.block_until_ready(next(batches)), repeats=5, period=50)
+    rates = (64 / times[key] for key in ("seconds", "most", "least"))
+    print("pipeline: {:,.0f} images a second ({:,.0f} to {:,.0f})".format(*rates))
+
+
+def overhead() -> None:
+    """Bare steps over the same batches, timed before and after the real command."""
+    runtime.enable_compilation_cache()
+    period, rounds = 10, 8
+    work = workload.Product(workload.config()).training("captions", period * rounds // 2)
+    before = timing.time_calls(work.call, 1, work.period)["seconds"]
+    settings = workload.settings(**{"captions.steps": work.period * 3, "scst.steps": 0, "log_every": period})
+    with _trained("transformer:paper", settings) as (lines, _, _):
+        lines = lines[work.period // period :]  # The first epoch loads each shape's program.
+    real = float(np.median([IMAGES / line["images_per_second"] for line in lines]))
+    after = timing.time_calls(work.call, 3, period)["seconds"]
+    wait = np.mean([line["input_wait"] for line in lines])
+    print(
+        f"bare step {before:.3f} s before and {after:.3f} s after; real command {real:.3f} s "
+        f"({2 * real / (before + after) - 1:+.1%}), of which {wait:.2%} is input wait"
+    )
+
+
+def scaling() -> None:
+    """A whole command of one SCST step with a tiny model, so that the data's share shows."""
+    for count in (_FEW, _MANY):
+        settings = {"data.captions": workload.dataset(count), "captions.steps": 0, "scst.steps": 1}
+        for caches in ("cold", "warm"):
+            with _trained("transformer:demo", settings) as (_, seconds, memory):
+                if caches == "warm":
+                    print(f"{count:,} images: {seconds:.1f} s and {memory / 1e6:,.0f} MB")
+
+
+@contextlib.contextmanager
+def _trained(config: str, settings: dict[str, Any]) -> Iterator[tuple[list[dict[str, Any]], float, int]]:
+    """The log, seconds and peak memory of the real command."""
+    with tempfile.TemporaryDirectory() as workdir:
+        flags = [
+            f"--config={config}",
+            f"--workdir={workdir}",
+            *(f"--config.{k}={v}" for k, v in settings.items()),
+        ]
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            [sys.executable, "-m", "reformer_jax.main", *flags], stdout=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise SystemExit(f"training failed with status {status}")
+        lines = (Path(workdir) / "metrics.jsonl").read_text().splitlines()
+        yield list(map(json.loads, lines)), time.perf_counter() - start, timing.host_peak_bytes(usage)
+
+
+if __name__ == "__main__":
+    runtime.keep_freed_memory()
+    parts = {part.__name__: part for part in (scaling, rate, overhead)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

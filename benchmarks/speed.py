@@ -1,0 +1,127 @@
+"""Times the product's steps on whatever device is there, beside its matmul peak and Transformers.
+
+python -m benchmarks.speed [--images 10] [--precision auto] [--repeats 5] [--only NAME ...]
+
+Each measurement has a process of its own, so its compile time is cold and its peak memory is its own.
+"""
+
+import argparse
+import importlib.util
+import json
+import subprocess
+import sys
+from typing import Any
+
+from benchmarks import timing
+from benchmarks.sizes import CAPTIONS, IMAGES, MAX_WORDS, REGIONS
+
+_PEAK = "matmul peak"
+_OURS = ("cross-entropy", "cross-entropy with relation head", "SCST", "beam 5", "greedy")
+_THEIRS = ("Transformers cross-entropy", "Transformers beam 5")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--images", type=int, default=IMAGES, help="in a batch")
+    parser.add_argument("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument(
+        "--only", nargs="+", default=[*_OURS, *_THEIRS], choices=[*_OURS, *_THEIRS], metavar="NAME"
+    )
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.measure:
+        print(json.dumps((_theirs if args.measure in _THEIRS else _ours)(args.measure, args)))
+        return
+
+    def measured(name: str) -> dict[str, Any]:
+        command = [sys.executable, "-m", "benchmarks.speed", *sys.argv[1:], "--measure", name]
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+    peak = measured(_PEAK)
+    rate = peak["flops"] / peak["least"]
+    print(f"{peak['device']}: matmul peak {rate / 1e9:,.0f} GFLOP/s; {args.images} images a step\n")
+    print(
+        "| step | median s | least to most | compile s | peak GB | useful GFLOP | of peak |\n"
+        + "|---" * 7
+        + "|"
+    )
+    for name in args.only:
+        if name in _THEIRS and not importlib.util.find_spec("transformers"):
+            print(f"| {name} | needs `pip install '.[benchmark]'` | | | | | |")
+            continue
+        row = measured(name)
+        useful = (
+            f"{row['flops'] / 1e9:.1f} | {row['flops'] / row['seconds'] / rate:.0%}"
+            if row["flops"]
+            else " | "
+        )
+        times = f"{row['seconds']:.3f} | {row['least']:.3f} to {row['most']:.3f} | {row['compile']:.0f}"
+        print(f"| {name} | {times} | {row['bytes'] / 1e9:.1f} | {useful} |", flush=True)
+
+
+def _ours(name: str, args: argparse.Namespace) -> dict[str, Any]:
+    from reformer_jax import runtime
+
+    runtime.keep_freed_memory()
+    import jax
+
+    from benchmarks import flops, workload
+
+    jax.config.update("jax_enable_compilation_cache", False)
+    if name == _PEAK:
+        return _matmul_peak(args.precision)
+    with_head = name.endswith("relation head")
+    product = workload.Product(
+        workload.config(images=args.images, relation_head=with_head, precision=args.precision)
+    )
+    size = product.card.blueprint(), args.images, REGIONS
+    if name.startswith("cross-entropy"):
+        work = product.training("captions", period=8)
+        length = work.tokens / (args.images * CAPTIONS)
+        useful = 0 if with_head else flops.training(*size, CAPTIONS, length)
+    elif name == "SCST":
+        # Rescoring repeats the forward pass that drew the samples, so only one of the two counts.
+        work, useful = product.training("scst", period=2), flops.training(*size, CAPTIONS, MAX_WORDS)
+    else:
+        beams = 5 if name == "beam 5" else 1
+        work, useful = product.decoding(beams, period=4), flops.search(*size, beams, MAX_WORDS)
+    times = timing.time_calls(work.call, args.repeats, work.period)
+    on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    return {**times, "flops": useful, "bytes": on_device or timing.host_peak_bytes()}
+
+
+def _matmul_peak(precision: str) -> dict[str, Any]:
+    """The fastest of many runs of a few large square matmuls, over all devices."""
+    import jax
+    import jax.numpy as jnp
+
+    from reformer_jax import runtime
+    from reformer_jax.model.matmul import project
+
+    dtype, device = runtime.matmul_dtype(precision), jax.devices()[0]
+    multiply, results = jax.jit(lambda x: project(x, x, dtype)), []
+    for size in (1024, 2048) if device.platform == "cpu" else (4096, 8192):
+        matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
+        times = timing.time_calls(lambda x=matrix: multiply(x).block_until_ready(), repeats=10, period=4)  # type: ignore[misc]
+        results.append({**times, "flops": 2 * size**3 * jax.device_count()})
+    best = max(results, key=lambda result: result["flops"] / result["least"])
+    return {**best, "device": f"{jax.device_count()} x {device.device_kind}, {jnp.dtype(dtype).name}"}
+
+
+def _theirs(name: str, args: argparse.Namespace) -> dict[str, Any]:
+    import torch
+
+    from benchmarks.transformers_peer import steps
+    from reformer_jax import runtime
+
+    runtime.keep_freed_memory()  # PyTorch gains from it too.
+    times = timing.time_calls(steps(args.images)[name.removeprefix("Transformers ")], args.repeats)
+    memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else timing.host_peak_bytes()
+    return {**times, "flops": 0, "bytes": memory}
+
+
+if __name__ == "__main__":
+    main()
