@@ -16,6 +16,7 @@ _COMMANDS = {
     "predict": "caption photographs or regions, and draw their scene graphs",
     "train": "train a model, or resume training",
     "evaluate": "score a model on a packed data set",
+    "ablate": "train variants of a config over several seeds, and compare them",
     "score": "score saved results against references",
     "pack": "join regions, captions and graphs into a data set",
     "inspect": "describe a packed data set",

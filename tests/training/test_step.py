@@ -52,7 +52,7 @@ def one_step(objective, microbatches=1, frozen=()):
         first, batches(objective.self_critical), TABLE, np.uint32(0), np.zeros(1, bool)
     )
     assert all(array.is_deleted() for array in first.weights.values()), "the state is donated"
-    return jax.device_get((state.weights, metrics))
+    return jax.device_get(state.weights), jax.tree.map(float, metrics)
 
 
 def self_critical(greedy=False, buckets=1):

@@ -1,0 +1,28 @@
+"""`reformer-jax ablate`."""
+
+import argparse
+
+from reformer_jax.cli.train import add_config_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        "--variants",
+        nargs="+",
+        required=True,
+        metavar="V",
+        help="base, no-box-attention, last-layer, no-relation-loss, frozen-encoder, 2-layers to 6-layers, "
+        "ordered-size, ordered-left-to-right, ordered-top-to-bottom, or KEY=VALUE; join several with commas",
+    )
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], metavar="N", help="default: 0 1 2")
+    parser.add_argument("--workdir", default="runs/ablation", metavar="DIR", help="default: %(default)s")
+
+
+def run(args: argparse.Namespace) -> None:
+    from reformer_jax.ablation import ablate, table
+    from reformer_jax.config_files import parse_overrides
+
+    print(
+        table(ablate(args.config, parse_overrides(args.overrides), args.variants, args.seeds, args.workdir))
+    )
