@@ -30,7 +30,7 @@ _FEW, _MANY = 1000, 10_000
 
 
 def rate() -> None:
-    run = Run(workload.config(images=64, **{"data.captions": str(workload.dataset(_MANY))}))
+    run = Run(workload.config({"data.captions": workload.dataset(_MANY)}, images=64))
     feed = Feed(run.config, run.stages[0], None, None, run.placement)
     with contextlib.closing(prefetch(feed, 0, 10**6)) as batches:
         times = timing.time_calls(lambda: jax.block_until_ready(next(batches)), repeats=5, period=50)
@@ -42,9 +42,9 @@ def overhead() -> None:
     """Bare steps over the same batches, timed before and after the real command."""
     runtime.enable_compilation_cache()
     period, rounds = 10, 8
-    work = workload.Product(workload.config()).training("captions", period * rounds // 2)
+    work = workload.Product(workload.config({})).training("captions", period * rounds // 2)
     before = timing.time_calls(work.call, 1, work.period)["seconds"]
-    settings = workload.settings(**{"captions.steps": work.period * 3, "scst.steps": 0, "log_every": period})
+    settings = workload.settings({"captions.steps": work.period * 3, "scst.steps": 0, "log_every": period})
     with _trained("transformer:paper", settings) as (lines, _, _):
         lines = lines[work.period // period :]  # The first epoch loads each shape's program.
     real = float(np.median([IMAGES / line["images_per_second"] for line in lines]))

@@ -75,7 +75,7 @@ def _ours(name: str, args: argparse.Namespace) -> dict[str, Any]:
         return _matmul_peak(args.precision)
     with_head = name.endswith("relation head")
     product = workload.Product(
-        workload.config(images=args.images, relation_head=with_head, precision=args.precision)
+        workload.config({"precision": args.precision}, images=args.images, relation_head=with_head)
     )
     size = product.card.blueprint(), args.images, REGIONS
     if name.startswith("cross-entropy"):

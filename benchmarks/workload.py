@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,9 @@ def dataset(count: int = 400) -> Path:
     return folder
 
 
-def settings(images: int = IMAGES, relation_head: bool = False, **overrides: Any) -> dict[str, Any]:
+def settings(
+    overrides: Mapping[str, Any], images: int = IMAGES, relation_head: bool = False
+) -> dict[str, Any]:
     """Overrides of `transformer:paper`, which is 3+3 layers at width 512, that add box attention."""
     return {
         "model.box_attention": True,
@@ -70,8 +72,8 @@ def settings(images: int = IMAGES, relation_head: bool = False, **overrides: Any
     }
 
 
-def config(**options: Any) -> Config:
-    return to_schema(load_config("transformer:paper", settings(**options)))
+def config(overrides: Mapping[str, Any], **options: Any) -> Config:
+    return to_schema(load_config("transformer:paper", settings(overrides, **options)))
 
 
 def never_ending(weights: Weights) -> Weights:

@@ -1,6 +1,6 @@
 """Training batches: pure functions of the step, which Grain computes ahead of the loop."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeVar
 
 import grain
@@ -159,7 +159,7 @@ class CaptionBatches(_Batches):
         return references
 
 
-def prefetch(make: Callable[[int], _Item], start: int, stop: int) -> Iterator[_Item]:
+def prefetch(make: Callable[[int], _Item], start: int, stop: int) -> Generator[_Item, None, None]:
     """`make(step)` for each step in order, computed ahead in other threads."""
     if start == stop:
         return

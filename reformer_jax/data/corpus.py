@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import itertools
 import json
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -35,7 +35,7 @@ class Corpus:
     @classmethod
     def of(cls, split: Split) -> "Corpus":
         key = digest([_CACHE_VERSION, split.dataset.fingerprint, split.name, inspect.getsource(tokenizer)])
-        arrays = dict(cached_arrays("corpus", key, lambda: _read(split)))
+        arrays: dict[str, Any] = dict(cached_arrays("corpus", key, lambda: _read(split)))
         return cls(key, **json.loads(arrays.pop("names").tobytes()), **arrays)
 
     @property
@@ -75,7 +75,7 @@ def _read(split: Split) -> dict[str, np.ndarray]:
     tokens, caption_starts, image_starts = array.array("i"), array.array("q", [0]), array.array("q", [0])
     for scene in split.annotations():
         labels.update(scene.labels or ())
-        labels.update(scene.truth and scene.truth.labels or ())
+        labels.update(scene.truth.labels or () if scene.truth else ())
         predicates.update(relation.predicate for relation in scene.graph.relations or ())
         for words in filter(None, map(tokenizer.tokenize, scene.captions)):
             tokens.extend(first_seen.setdefault(word, len(first_seen)) for word in words)
@@ -95,5 +95,5 @@ def _read(split: Split) -> dict[str, np.ndarray]:
     }
 
 
-def _commonest_first(counts: dict[str, int]) -> Sequence[str]:
+def _commonest_first(counts: dict[str, int]) -> list[str]:
     return sorted(counts, key=lambda name: (-counts[name], name))

@@ -1,5 +1,6 @@
 """The encoder: pre-norm transformer layers over regions, with optional box-relation attention."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -83,7 +84,9 @@ class Encoder(nnx.Module):
         if config.region_order != "none":
             ranks = geometry.region_ranks(regions.boxes, regions.mask, config.region_order)
             x += position_encoding(ranks, ranks.shape[1], config.width)
-        biases = self.box_weights(regions.boxes) if config.box_attention else [0.0] * len(self.layers)
+        biases: Sequence[Array | float] = [0.0] * len(self.layers)
+        if config.box_attention:
+            biases = self.box_weights(regions.boxes)
         outputs, attention = [], []
         for layer, bias in zip(self.layers, biases, strict=True):
             x, weights = layer(x, regions.mask, bias, noise)

@@ -16,13 +16,13 @@ def learning_rate(stage: StageConfig, steps: int, steps_per_epoch: int) -> optax
 
     def rate(done: Int[Array, ""]) -> Float[Array, ""]:
         step = jnp.asarray(done + 1, jnp.float32)
-        decay = {
+        decays: dict[str, Array | float] = {
             "inverse_sqrt": jnp.sqrt(warmup / step),  # Vaswani et al., eq. 3
             "linear": (steps + 1 - step) / (steps + 1 - warmup),
             "constant": 1.0,
             "staircase": 0.8 ** (done // (3 * steps_per_epoch)),  # ORT's self-critical stage
-        }[stage.schedule]
-        return stage.learning_rate * jnp.minimum(step / warmup, decay)
+        }
+        return stage.learning_rate * jnp.minimum(step / warmup, decays[stage.schedule])
 
     return rate  # type: ignore[return-value]
 

@@ -27,12 +27,11 @@ def padded(rows, count, length):
 
 def table_of(references):
     captions = list(itertools.chain(*references))
-    table = NgramTable.count(
+    return NgramTable.count(
         np.array(list(itertools.chain(*captions)), np.int32),
         np.cumsum([0, *map(len, captions)]),
         np.repeat(np.arange(len(references)), list(map(len, references))),
     )
-    return table
 
 
 def official(candidates, references):
