@@ -3,6 +3,8 @@
 import argparse
 import json
 
+from reformer_jax.cli import cluster
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder")
@@ -14,13 +16,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--beam", type=int, metavar="K", help="1 is greedy (default: the model's own)")
     parser.add_argument("--batch-size", type=int, default=64, metavar="N")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    cluster.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from reformer_jax import hosts
     from reformer_jax.inference.model import load
     from reformer_jax.metrics.tables import score_table
 
-    scores = load(args.model).evaluate(
-        args.dataset, args.split, task=args.task, beam=args.beam, batch_size=args.batch_size, java=True
-    )
-    print(json.dumps(scores) if args.json else score_table(scores))
+    with cluster.joined(args):
+        hosts.check_alike({name: getattr(args, name) for name in ("split", "task", "beam", "batch_size")})
+        scores = load(args.model).evaluate(
+            args.dataset, args.split, task=args.task, beam=args.beam, batch_size=args.batch_size, java=True
+        )
+        if hosts.is_leader():
+            print(json.dumps(scores) if args.json else score_table(scores))

@@ -2,6 +2,9 @@
 
 import argparse
 import logging
+import signal
+
+from reformer_jax.cli import cluster
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,35 +26,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--profile", action="store_true", help="trace steps 11 to 15 of each stage for TensorBoard"
     )
-    hosts = parser.add_argument_group("several hosts", "Run the same command on each.")
-    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="the address of process 0")
-    hosts.add_argument("--processes", type=int, metavar="N")
-    hosts.add_argument("--process-id", type=int, metavar="I")
-    hosts.add_argument(
-        "--detect-cluster", action="store_true", help="ask the TPU slice, Slurm or MPI for all three"
-    )
+    cluster.add_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
+    # Until training listens for signals there is nothing to save, and Python would hear Ctrl-C only after
+    # an import or a wait for other hosts.
+    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        _train(args)
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _train(args: argparse.Namespace) -> None:
     from reformer_jax.config_files import load_config, parse_overrides, to_schema
 
     config = to_schema(load_config(args.config, parse_overrides(args.overrides)))
 
-    from reformer_jax import hosts, runtime
+    from reformer_jax import hosts
     from reformer_jax.training.run import Run
     from reformer_jax.training.signals import Stopped
     from reformer_jax.training.summary import summary
 
-    runtime.keep_freed_memory()
-    hosts.join(args.coordinator, args.processes, args.process_id, args.detect_cluster)
-    if not hosts.is_leader():
-        logging.getLogger("reformer_jax").setLevel(logging.ERROR)
-    training = Run(config, args.workdir, args.profile)
-    try:
-        results = training.train()
-    except Stopped as stopped:
-        logging.getLogger(__name__).warning("%s", stopped)
-        return stopped.exit_status
-    if hosts.is_leader():
-        print(summary(training, results))
-    return 0
+    with cluster.joined(args):
+        training = Run(config, args.workdir, args.profile)
+        try:
+            results = training.train()
+        except Stopped as stopped:
+            logging.getLogger(__name__).warning("%s", stopped)
+            hosts.leave(stopped.exit_status)
+        if hosts.is_leader():
+            print(summary(training, results))

@@ -1,7 +1,9 @@
 """From scenes to predicted scenes, a batch at a time."""
 
 import dataclasses
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +37,7 @@ class Predictor:
     weights: Weights
     placement: Placement
     dtype: jnp.dtype
+    call: Callable[..., Any] = operator.call  # Training gives one that a signal can interrupt.
 
     def __call__(self, scenes: Sequence[Scene], request: Request) -> list[Scene]:
         """Every host calls this together, each with up to `request.rows` scenes of its own."""
@@ -47,7 +50,8 @@ class Predictor:
                 box_scores[row] = -1
             elif scene.scores is not None:
                 box_scores[row, : len(boxes)] = scene.scores[boxes].clip(min=0)
-        outputs = programs.predict(
+        outputs = self.call(
+            programs.predict,
             self.weights,
             *self.placement.put_rows((regions, box_scores)),
             blueprint=self.card.blueprint(self.dtype),

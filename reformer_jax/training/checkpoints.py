@@ -1,7 +1,12 @@
-"""A stage's Orbax checkpoints: the state, the best weights so far, and where training stands."""
+"""A stage's Orbax checkpoints: the state, the best weights so far, and where training stands.
+
+Orbax's `CheckpointManager` is left out: it cannot open a folder with a damaged step, and when one host fails
+to save or restore, it keeps all hosts at a barrier.
+"""
 
 import contextlib
 import dataclasses
+import json
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +17,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import PyTree
 
-from reformer_jax import files
+from reformer_jax import files, hosts
 from reformer_jax.errors import UserError
 from reformer_jax.model.network import Weights
 from reformer_jax.training.step import State
@@ -26,93 +31,137 @@ class Progress:
     """What the host knows of a stage. The data's position and all randomness follow from `step`."""
 
     step: int = 0
-    validated_step: int = 0
+    owes_validation: bool = False
     best_step: int = 0
     best_score: float | None = None
     best_scores: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+def saved_steps(folder: epath.Path) -> list[int]:
+    """Of the saves that finished, newest first. On a disk those are renamed; in a bucket they get a mark."""
+    steps = [path for path in files.children(folder) if path.name.isdigit()]
+    if files.in_bucket(folder):
+        steps = [path for path in steps if (path / "commit_success.txt").exists()]
+    return sorted((int(path.name) for path in steps), reverse=True)
 
 
 class Checkpoints:
     """Saves in the background, keeps the newest few, and restores onto any mesh."""
 
     def __init__(self, folder: epath.Path, keep: int) -> None:
-        self._folder = folder
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        with self._reporting():
-            self._manager = ocp.CheckpointManager(folder, options=options)
-        self._saved_step = 0
+        self._folder, self._keep = folder, keep
+        self._saver = ocp.AsyncCheckpointer(
+            ocp.CompositeCheckpointHandler(),
+            async_options=ocp.AsyncOptions(post_finalization_callback=self._prune),
+        )
+        self._steps: list[int] = []
 
     def save(self, state: State, best: Weights, progress: Progress) -> None:
-        if progress.step == self._saved_step:
+        """Comes after `restore`. Raises `FloatingPointError` rather than save what is not finite."""
+        if progress.step in (0, *self._steps):
             return
         arrays = _arrays(state, best)
-        about = {
-            "format_version": FORMAT_VERSION,
-            "checksum": int(_checksum(arrays)),
-            **dataclasses.asdict(progress),
-        }
+        checksum, is_finite = jax.device_get(_inspect(arrays))
+        if not is_finite:
+            raise FloatingPointError
+        about = {"format_version": FORMAT_VERSION, "checksum": int(checksum), **dataclasses.asdict(progress)}
         items = ocp.args.Composite(arrays=ocp.args.StandardSave(arrays), progress=ocp.args.JsonSave(about))
         with self._reporting():
-            self._manager.save(progress.step, args=items, force=True)
-        self._saved_step = progress.step
+            self._saver.wait_until_finished()
+            self._steps.insert(0, progress.step)
+            self._saver.save(self._folder / str(progress.step), args=items)
 
     def restore(self, shapes: State) -> tuple[State, Weights, Progress] | None:
         """The newest checkpoint that is whole. Newer ones are removed only once it has opened."""
-        damaged: dict[int, str] = {}
-        for step in sorted(self._manager.all_steps(), reverse=True):
+        steps = hosts.on_leader(lambda: saved_steps(self._folder))
+        restored, damaged = None, {}
+        for step in steps:
             try:
                 restored = self._restore(step, shapes)
-            except UserError:
-                raise
-            except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file.
-                damaged[step] = (str(error) or repr(error)).splitlines()[0][:200]
-                continue
-            for newer, reason in damaged.items():
-                _logger.warning(
-                    "%s is damaged (%s). Resuming from step %d.", self._folder / str(newer), reason, step
-                )
-                self._manager.delete(newer)
-            self._saved_step = step
-            return restored
-        if damaged:
+                break
+            except _Damaged as damage:
+                damaged[step] = str(damage)
+        if damaged and restored is None:
             raise UserError(
-                f"Every checkpoint in {self._folder} is damaged ({damaged[max(damaged)]}). Restore the folder "
+                f"Every checkpoint in {self._folder} is damaged ({damaged[steps[0]]}). Restore the folder "
                 "from a copy, or remove it to start this stage again."
             )
-        return None
+        for newer, reason in damaged.items():
+            _logger.warning(
+                "%s is damaged (%s). Resuming from step %d.", self._folder / str(newer), reason, step
+            )
+        self._steps = [step for step in steps if step not in damaged]
+        hosts.on_leader(self._clear_up)
+        return restored
 
     def check(self) -> None:
         """Raises if a save has failed in the background."""
         with self._reporting():
-            self._manager.check_for_errors()
+            self._saver.check_for_errors()
 
     def close(self) -> None:
         """Waits for the last save."""
         with self._reporting():
-            self._manager.close()
+            self._saver.close()
 
     def _restore(self, step: int, shapes: State) -> tuple[State, Weights, Progress]:
-        about = self._manager.restore(step, args=ocp.args.Composite(progress=ocp.args.JsonRestore()))[
-            "progress"
-        ]
-        files.check_version(self._folder / str(step), about, FORMAT_VERSION)
-        wanted = ocp.args.StandardRestore(_arrays(shapes, shapes.weights))
-        arrays = self._manager.restore(step, args=ocp.args.Composite(arrays=wanted))["arrays"]
-        if int(_checksum(arrays)) != about["checksum"]:
-            raise ValueError("its checksum is wrong")
+        path = self._folder / str(step)
+        with _damage_shared():
+            about = json.loads((path / "progress" / "metadata").read_bytes())
+            if about["format_version"] == FORMAT_VERSION and about["step"] != step:
+                raise ValueError(f"it claims step {about['step']}")
+        files.check_version(path, about, FORMAT_VERSION)
+        with _damage_shared(), contextlib.closing(ocp.StandardCheckpointHandler()) as reader:
+            wanted = ocp.args.StandardRestore(_arrays(shapes, shapes.weights))
+            arrays = reader.restore(path / "arrays", args=wanted)
+        if int(_inspect(arrays)[0]) != about.get("checksum"):
+            raise _Damaged("its checksum is wrong")
         leaves = [arrays["state"][name] for name in _named(shapes)]
-        progress = Progress(**{field.name: about[field.name] for field in dataclasses.fields(Progress)})
+        progress = Progress(**{name: about[name] for name in vars(Progress()) if name in about})
         return jax.tree.unflatten(jax.tree.structure(shapes), leaves), arrays["best"], progress
+
+    def _clear_up(self) -> None:
+        """Removes damaged checkpoints, and saves that a kill cut short."""
+        with self._reporting():
+            for path in files.children(self._folder):
+                if path.name[0].isdigit() and path.name not in map(str, self._steps):
+                    files.remove(path)
+
+    def _prune(self) -> None:
+        """Orbax calls this on one host, in the background, once all hosts have written the newest step."""
+        for step in self._steps[self._keep :]:
+            files.remove(self._folder / str(step))
+        del self._steps[self._keep :]
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:
+        except Exception as error:
             raise UserError(
-                f"Saving a checkpoint in {self._folder} failed: {str(error)[:300]}. Earlier ones are intact. "
+                f"Saving a checkpoint in {self._folder} failed: {_reason(error)}. Earlier ones are intact. "
                 "Check the free space and the permissions, then run the same command."
             ) from error
+
+
+class _Damaged(Exception):
+    """Raised on all hosts together."""
+
+
+@contextlib.contextmanager
+def _damage_shared() -> Iterator[None]:
+    """Each host reads its own shards, so only one may see the damage."""
+    reason = None
+    try:
+        yield
+    except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file.
+        reason = _reason(error)
+    if reasons := list(filter(None, hosts.gather(reason))):
+        raise _Damaged(reasons[0])
+
+
+def _reason(error: Exception) -> str:
+    return (str(error).strip() or repr(error)).splitlines()[0][:300]
 
 
 def _named(state: State) -> dict[str, Any]:
@@ -126,7 +175,9 @@ def _arrays(state: State, best: Weights) -> dict[str, dict[str, Any]]:
 
 
 @jax.jit
-def _checksum(arrays: PyTree) -> jax.Array:
-    """The sum of all 32-bit words, which is the same on every mesh."""
-    words = (jax.lax.bitcast_convert_type(array, jnp.uint32) for array in jax.tree.leaves(arrays))
-    return jnp.stack([array.sum(dtype=jnp.uint32) for array in words]).sum(dtype=jnp.uint32)
+def _inspect(arrays: PyTree) -> tuple[jax.Array, jax.Array]:
+    """The sum of all 32-bit words, which is the same on every mesh, and whether all are finite."""
+    leaves = jax.tree.leaves(arrays)
+    sums = [jax.lax.bitcast_convert_type(array, jnp.uint32).sum(dtype=jnp.uint32) for array in leaves]
+    finite = [jnp.isfinite(array).all() for array in leaves]
+    return jnp.stack(sums).sum(dtype=jnp.uint32), jnp.stack(finite).all()

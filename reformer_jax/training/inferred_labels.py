@@ -43,7 +43,7 @@ def inferred_labels(
     between_batches: Callable[[], None],
 ) -> PairTargets:
     """A row for each image of the split, read from `path` if an earlier run left it there."""
-    stored = _read(path)
+    stored = _read(path, len(split))
     if all(hosts.gather(stored is not None)):
         assert stored is not None
         return stored
@@ -52,11 +52,12 @@ def inferred_labels(
     return targets
 
 
-def _read(path: epath.Path) -> PairTargets | None:
+def _read(path: epath.Path, images: int) -> PairTargets | None:
     try:
-        return PairTargets(**safetensors.numpy.load(path.read_bytes()))
-    except (OSError, safetensors.SafetensorError):
+        targets = PairTargets(**safetensors.numpy.load(path.read_bytes()))
+    except (OSError, TypeError, safetensors.SafetensorError):
         return None
+    return targets if len(targets.pairs) == images else None
 
 
 def _infer(
@@ -81,7 +82,8 @@ def _infer(
             boxes + int(regions.mask.sum()),
         )
         images = np.array(indices + [0] * (rows - len(indices)), np.uint32)
-        labelled = label_pairs(
+        labelled = teacher.call(
+            label_pairs,
             teacher.weights,
             *placement.put_rows((regions, images)),
             blueprint=card.blueprint(teacher.dtype),

@@ -1,6 +1,7 @@
 """One run to a work folder at a time. The lock never outlives its process."""
 
 import contextlib
+import logging
 import threading
 import time
 import uuid
@@ -12,6 +13,7 @@ from etils import epath
 from reformer_jax import files
 from reformer_jax.errors import UserError
 
+_logger = logging.getLogger(__name__)
 _HEARTBEAT_SECONDS = 5.0
 
 
@@ -39,18 +41,38 @@ def _file_lock(workdir: epath.Path) -> contextlib.AbstractContextManager:
 def _lease(workdir: epath.Path) -> Iterator[None]:
     """Buckets have no locks, so the holder keeps rewriting a file. One that stands still has no holder."""
     path, done = workdir / ".lock", threading.Event()
-    if path.exists():
-        seen = path.read_text()
-        time.sleep(3 * _HEARTBEAT_SECONDS)
-        if path.exists() and path.read_text() != seen:
-            raise _in_use(workdir)
+
+    def read() -> bytes | None:
+        files.refresh(path)
+        try:
+            return path.read_bytes()
+        except FileNotFoundError:
+            return None
+        except Exception as error:  # gcsfs has kinds of its own.
+            raise UserError(
+                f"Cannot read {workdir}: {error}. Check the bucket's name and this machine's credentials, "
+                "and that reformer-jax[gcs] is installed."
+            ) from error
+
+    def write() -> bytes:
+        files.write_whole(path, mark := uuid.uuid4().hex.encode())
+        return mark
 
     def beat() -> None:
         while not done.wait(_HEARTBEAT_SECONDS):
-            with contextlib.suppress(OSError):
-                path.write_text(uuid.uuid4().hex)
+            with contextlib.suppress(UserError):
+                write()
 
-    files.write_whole(path, uuid.uuid4().hex.encode())
+    if seen := read():
+        _logger.info("Waiting %d s to see whether another run is using %s.", 3 * _HEARTBEAT_SECONDS, workdir)
+        time.sleep(3 * _HEARTBEAT_SECONDS)
+        if read() not in (seen, None):
+            raise _in_use(workdir)
+    # Of two runs that start together, the one that wrote last goes on.
+    mine = write()
+    time.sleep(_HEARTBEAT_SECONDS / 2)
+    if read() != mine:
+        raise _in_use(workdir)
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:
@@ -58,4 +80,4 @@ def _lease(workdir: epath.Path) -> Iterator[None]:
     finally:
         done.set()
         heart.join()
-        path.unlink(missing_ok=True)
+        files.remove(path)

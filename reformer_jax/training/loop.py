@@ -7,7 +7,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ import numpy as np
 from etils import epath
 from tqdm.auto import tqdm
 
-from reformer_jax import hosts
+from reformer_jax import files, hosts
 from reformer_jax.config import Config
 from reformer_jax.data.batches import prefetch
 from reformer_jax.errors import UserError
@@ -60,6 +60,7 @@ class Loop:
                 self.workdir / self.stage.name / "checkpoints", self.config.keep_checkpoints
             )
             stack.enter_context(contextlib.closing(self._checkpoints))
+            self._unread: collections.deque[tuple[int, Metrics]] = collections.deque()
             self._resume()
             step = self._progress.step
             self._log = stack.enter_context(
@@ -80,7 +81,7 @@ class Loop:
                 self._train(stack)
             except Stopped:
                 self._save()
-                _logger.info("%s: saved step %d.", self.stage.name, self._progress.step)
+                _logger.info("%s: stopping after step %d.", self.stage.name, self._progress.step)
                 raise
         return self._best, self._progress
 
@@ -91,11 +92,6 @@ class Loop:
             self._state, self._progress = self.trainer.start(self._best), Progress()
             return
         self._state, self._best, self._progress = restored
-        if self._progress.step > self.stage.steps:
-            raise UserError(
-                f"{self.workdir} has already trained {self.stage.name} for {self._progress.step} steps, more "
-                f"than the {self.stage.steps} asked for. Ask for at least as many, or use another --workdir."
-            )
         _logger.info("%s: resuming from step %d.", self.stage.name, self._progress.step)
 
     def _train(self, stack: contextlib.ExitStack) -> None:
@@ -105,48 +101,48 @@ class Loop:
         flags = [
             placement.put_rows(np.full(len(placement.local_rows(placement.size)), on)) for on in (False, True)
         ]
-        unread: collections.deque[tuple[int, Metrics]] = collections.deque()
         batches = stack.enter_context(
             contextlib.closing(prefetch(self.feed, progress.step, self.stage.steps))
         )
         trace = stack.enter_context(contextlib.ExitStack())
-        self._validate_if_due()
+        self._validate_if_owed()
         self._start_interval()
         while progress.step < self.stage.steps:
             if self.profile and progress.step == _PROFILED_STEPS.start:
-                trace.enter_context(
-                    jax.profiler.trace(os.fspath(self.workdir / "tensorboard" / self.stage.name))
-                )
+                trace.enter_context(_traced(self.workdir / "tensorboard" / self.stage.name))
             elif progress.step == _PROFILED_STEPS.stop:
                 trace.close()
             asked = time.perf_counter()
             batch = next(batches)
             self._input_wait += time.perf_counter() - asked
-            self._state, metrics = self.trainer.step(
-                self._state, batch, table, seed, flags[self.stop.signal > 0]
+            self._state, metrics = self.stop.call(
+                self.trainer.step, self._state, batch, table, seed, flags[self.stop.signal > 0]
             )
             progress.step += 1
-            unread.append((progress.step, metrics))
+            progress.owes_validation = self._is_validation_step(progress.step)
+            self._unread.append((progress.step, metrics))
+            self._checkpoints.check()
 
-            # Metrics are read a step late, so the devices always have work. Nothing is saved unread.
+            # Metrics are read a step late, so the devices always have work.
             saving = progress.step % self.config.checkpoint_every == 0 or progress.step == self.stage.steps
-            stopping = False
-            while len(unread) > (0 if saving or stopping or self._is_validation_step(progress.step) else 1):
-                stopping |= self._read(*unread.popleft())
-            if stopping:
+            if self._catch_up(leaving=0 if saving or progress.owes_validation else 1):
                 self.stop.check()
-            self._validate_if_due()
+            self._validate_if_owed()
             if saving:
                 self._save()
+
+    def _catch_up(self, leaving: int) -> bool:
+        """Reads all but the newest `leaving` steps' metrics, and tells whether a host wants to stop."""
+        stopping = False
+        while len(self._unread) > leaving:
+            stopping |= self._read(*self._unread.popleft())
+        return stopping
 
     def _read(self, step: int, on_device: Metrics) -> bool:
         """Checks and logs a step's metrics, and tells whether a host wants to stop."""
         metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
         if not math.isfinite(metrics["loss"] + metrics["gradient_norm"]):
-            raise UserError(
-                f"The loss or its gradient is not finite at step {step} of {self.stage.name}. The last "
-                f"checkpoint is intact: lower --config.{self.stage.name}.learning_rate and run again."
-            )
+            raise self._diverged("The loss or its gradient is", step)
         stopping = bool(metrics.pop("stop"))
         self._bar.update()
         if step % self.config.log_every == 0 or self._is_validation_step(step):
@@ -159,7 +155,6 @@ class Loop:
             self._bar.set_postfix(
                 {name: metrics[name] for name in ("loss", "reward") if name in metrics}, refresh=False
             )
-            self._checkpoints.check()
             self._start_interval(step)
         return stopping
 
@@ -174,21 +169,39 @@ class Loop:
         )
         return step % every == 0 or step == self.stage.steps
 
-    def _validate_if_due(self) -> None:
+    def _validate_if_owed(self) -> None:
         progress = self._progress
-        if progress.validated_step == progress.step or not self._is_validation_step(progress.step):
+        if not progress.owes_validation:
             return
         score, scores = self.validate(self._state.weights)
         if score is None or progress.best_score is None or score >= progress.best_score:
             self._best = _copy(self._state.weights)
             progress.best_step, progress.best_score, progress.best_scores = progress.step, score, scores
-        progress.validated_step = progress.step
+        progress.owes_validation = False
         self._log.write(progress.step, {f"val/{name}": value for name, value in scores.items()})
         self._start_interval()
 
     def _save(self) -> None:
+        self._catch_up(leaving=0)  # Nothing is saved unread.
         self._log.flush()
-        self._checkpoints.save(self._state, self._best, self._progress)
+        try:
+            self._checkpoints.save(self._state, self._best, self._progress)
+        except FloatingPointError:
+            raise self._diverged("The weights are", self._progress.step) from None
+
+    def _diverged(self, what: str, step: int) -> UserError:
+        return UserError(
+            f"{what} not finite at step {step} of {self.stage.name}. The last checkpoint is intact: "
+            f"lower --config.{self.stage.name}.learning_rate and run again."
+        )
+
+
+@contextlib.contextmanager
+def _traced(folder: epath.Path) -> Iterator[None]:
+    mirror = files.Mirror(folder)
+    with jax.profiler.trace(mirror.local):
+        yield
+    mirror.upload()
 
 
 @jax.jit

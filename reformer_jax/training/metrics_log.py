@@ -1,11 +1,16 @@
 """`metrics.jsonl` and TensorBoard events, written by one host."""
 
+import contextlib
 import json
-import os
+import time
+import uuid
+from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
-from tensorboardX import SummaryWriter
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from reformer_jax import files, hosts
 from reformer_jax.config import STAGES
@@ -13,62 +18,84 @@ from reformer_jax.errors import UserError
 
 
 class MetricsLog:
-    """A line for each logged step of a stage. Opening it drops what came after `resumed_step`."""
+    """A line for each logged step. Opening it drops the stage's lines after `resumed_step`.
+
+    It does without tensorboardX's `SummaryWriter`, whose thread dies of a failed write and then blocks
+    the caller for ever.
+    """
 
     def __init__(self, workdir: epath.Path, stage: str, resumed_step: int) -> None:
         self._path, self._stage = workdir / "metrics.jsonl", stage
-        self._lines: list[dict[str, Any]] = []
+        self._lines: dict[tuple[int, int], dict[str, Any]] = {}
         self._events = None
-        if hosts.is_leader():
-            position = STAGES.index(stage), resumed_step
-            self._lines = [
-                line for line in self._read() if (STAGES.index(line["stage"]), line["step"]) <= position
-            ]
-            self._rewrite()
-            self._events = SummaryWriter(
-                os.fspath(workdir / "tensorboard" / stage), purge_step=resumed_step + 1
-            )
+        if not hosts.is_leader():
+            return
+        self._lines = {
+            key: line
+            for key, line in self._read().items()
+            if line["stage"] != stage or line["step"] <= resumed_step
+        }
+        self._rewrite()
+        with self._reporting():
+            self._mirror = files.Mirror(workdir / "tensorboard" / stage)
+            self._events = EventsWriter(str(self._mirror.local / "events"), f".{uuid.uuid4().hex[:8]}")
+            # TensorBoard hides what earlier attempts logged from this step on.
+            self._event(resumed_step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, step: int, values: dict[str, float]) -> None:
-        """Adds a line, or adds to the last one if it is this step's."""
+        """Adds a line, or adds to this step's."""
         if self._events is None:
             return
-        for name, value in values.items():
-            self._events.add_scalar(name.replace("@", "_at_"), value, step)
-        line = {"stage": self._stage, "step": step}
-        if self._lines and line.items() <= self._lines[-1].items():
-            self._lines[-1] |= values
-            self._rewrite()
-            return
-        self._lines.append(line | values)
-        if not files.in_bucket(self._path):  # A bucket's files cannot be appended to.
-            try:
+        key = STAGES.index(self._stage), step
+        is_new = key not in self._lines
+        self._lines.setdefault(key, {"stage": self._stage, "step": step}).update(values)
+        with self._reporting():
+            for name, value in values.items():
+                self._event(step, summary=summary.scalar(name.replace("@", "_at_"), value))
+            if files.in_bucket(self._path):  # A bucket's files cannot be appended to.
+                return
+            if is_new:
                 with open(self._path, "a") as file:
-                    print(json.dumps(self._lines[-1]), file=file)
-            except OSError as error:
-                raise UserError(
-                    f"Cannot write {self._path}: {error.strerror}. Check the free space."
-                ) from error
+                    print(json.dumps(self._lines[key]), file=file)
+            else:
+                self._rewrite()
 
     def flush(self) -> None:
         """Call it before each checkpoint, so that a resumed run's log has no gap."""
         if self._events is not None:
-            self._events.flush()
-            if files.in_bucket(self._path):
-                self._rewrite()
+            self._rewrite()
+            with self._reporting():
+                self._events.flush()
+                self._mirror.upload()
 
     def close(self) -> None:
         if self._events is not None:
             self.flush()
             self._events.close()
 
-    def _read(self) -> list[dict[str, Any]]:
+    def _event(self, step: int, **content: Any) -> None:
+        assert self._events is not None
+        self._events.write_event(Event(wall_time=time.time(), step=step, **content))
+
+    def _read(self) -> dict[tuple[int, int], dict[str, Any]]:
         # A line without its newline was cut off by a kill, after the last checkpoint.
-        lines = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
+        texts = self._path.read_bytes().split(b"\n")[:-1] if self._path.exists() else []
         try:
-            return [json.loads(line) for line in lines if line.strip()]
-        except ValueError as error:
+            lines = [json.loads(text) for text in texts if text.strip()]
+            return {(STAGES.index(line["stage"]), int(line["step"])): line for line in lines}
+        except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self._path} is damaged ({error}). Move it away, and run again.") from None
 
     def _rewrite(self) -> None:
-        files.write_whole(self._path, "".join(json.dumps(line) + "\n" for line in self._lines).encode())
+        text = "".join(json.dumps(self._lines[key]) + "\n" for key in sorted(self._lines))
+        files.write_whole(self._path, text.encode())
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UserError(
+                f"Cannot write the logs in {self._path.parent}: {error}. Check the free space and the "
+                "permissions, then run the same command."
+            ) from error

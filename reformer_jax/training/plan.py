@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from reformer_jax.inference.fitness import check_features
 from reformer_jax.training.sources import Source
 
 _logger = logging.getLogger(__name__)
+VOCABULARIES = ("words", "labels", "predicates")
+Vocabularies = Mapping[str, Sequence[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +41,16 @@ def plan_stages(
     devices: int,
     start: Card | None,
     glove_labels: Sequence[str] = (),
+    stored: Mapping[str, Vocabularies] | None = None,
 ) -> list[Stage]:
-    """`start` is the card of `init_from`. GloVe lets the first stage know `glove_labels` without seeing them."""
+    """The stages that will run.
+
+    Args:
+        start: The card of `init_from`.
+        glove_labels: GloVe lets the first stage know these without seeing them.
+        stored: The names of each stage that has begun. They outrank what the data gives today, so that a
+            release which splits words differently moves no id under trained weights.
+    """
     architecture = start.config if start else config.model
     architecture = dataclasses.replace(
         architecture, dropout=config.model.dropout, input_dropout=config.model.input_dropout
@@ -78,12 +88,15 @@ def plan_stages(
             card = _with_inputs(card, source, config, glove_labels, is_first=not stages and start is None)
         if name == "relations" or (keeps_graph and config.graph_batch_share and "graphs" in sources):
             card = _with_graphs(card, sources["graphs"], config)
-        if name != "relations":
+        if name != "relations" and all(stage.name == "relations" for stage in stages):
             words = source.corpus.frequent_words(config.data.min_word_count)
             card = dataclasses.replace(
                 card, words=_extended(card.words, words), outputs=_extended(card.outputs, ["captions"])
             )
             _check_vocabulary(card, source, config)
+        if names := (stored or {}).get(name):
+            words, labels, predicates = (tuple(names[kind]) for kind in VOCABULARIES)
+            card = dataclasses.replace(card, words=words, labels=labels, predicates=predicates)
         stages.append(Stage(name, settings, source, card, steps, keeps_graph))
     if not stages:
         raise UserError(
@@ -91,6 +104,21 @@ def plan_stages(
             "data.captions. Name the data, and give a stage more than 0 steps."
         )
     return stages
+
+
+def report_new_words(start: Card, stage: Stage, config: Config) -> None:
+    """Says what fine-tuning adds to the vocabulary of `start`, and what it would miss."""
+    if stage.name == "relations":
+        return
+    _logger.info("Words:    %d are new to the model", len(stage.card.words) - len(start.words))
+    if missed := [word for word in stage.source.corpus.words if word not in stage.card.word_ids]:
+        _logger.warning(
+            "%d new words (%s) occur fewer than %d times, so the model will not learn them. "
+            "--config.data.min_word_count=1 keeps all.",
+            len(missed),
+            ", ".join(missed[:5]),
+            config.data.min_word_count,
+        )
 
 
 def _check_batch(name: str, settings: StageConfig, devices: int) -> None:

@@ -2,21 +2,23 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import logging
-import math
 from collections.abc import Mapping
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import jax
 from etils import epath
 from ml_collections import ConfigDict
 
 from reformer_jax import files, hosts, runtime
 from reformer_jax.card import Card
-from reformer_jax.config import Config
+from reformer_jax.config import Config, flatten
 from reformer_jax.config_files import to_schema
+from reformer_jax.data.cache import digest
 from reformer_jax.data.pairs import PairTargets
+from reformer_jax.data.regions import round_up
 from reformer_jax.formats.glove import read_glove
 from reformer_jax.inference.evaluation import Evaluator, obstacle
 from reformer_jax.inference.predictor import Predictor
@@ -29,14 +31,14 @@ from reformer_jax.training.initial_weights import glove_words, initial_weights, 
 from reformer_jax.training.lock import locked
 from reformer_jax.training.loop import Loop
 from reformer_jax.training.ngrams import NgramTable
-from reformer_jax.training.plan import Stage, plan_stages
-from reformer_jax.training.signals import StopRequest
+from reformer_jax.training.plan import Stage, Vocabularies, plan_stages, report_new_words
+from reformer_jax.training.signals import StopRequest, handled_by
 from reformer_jax.training.sources import open_sources
 from reformer_jax.training.wiring import Feed, make_trainer, stage_seed
 from reformer_jax.training.workdir import Workdir, weights_digest
 
 _logger = logging.getLogger(__name__)
-_EVALUATION_BATCH = 64
+EVALUATION_BATCH = 64
 
 
 def train(
@@ -85,25 +87,26 @@ class Run:
         labels = [name for source in self.sources.values() for name in source.corpus.labels]
         words = [word for source in self.sources.values() for word in source.corpus.words]
         self._glove = read_glove(config.data.glove, glove_words(words, labels)) if config.data.glove else {}
-        self.stages = plan_stages(
-            config,
-            self.sources,
-            self.placement.size,
-            self._start.card if self._start else None,
-            [name for name in labels if name_vector(name, self._glove) is not None],
-        )
+        self._glove_labels = [name for name in labels if name_vector(name, self._glove) is not None]
+        self.stages = self._plan({})
         self._stop = StopRequest()
         self._inferred: PairTargets | None = None
 
     def train(self) -> dict[str, Any]:
         runtime.enable_compilation_cache()
-        folder = Workdir(self.workdir)
+        folder, inputs = Workdir(self.workdir), self._input_digests()
+        vocabularies = digest([dataclasses.asdict(stage.card) for stage in self.stages])
+        hosts.check_alike(flatten(dataclasses.asdict(self.config)) | inputs | {"the model": vocabularies})
         with contextlib.ExitStack() as stack:
             hosts.on_leader(lambda: stack.enter_context(locked(self.workdir)))
             steps = {stage.name: stage.steps for stage in self.stages}
-            hosts.on_leader(lambda: folder.claim(self.config, self._input_digests(), steps))
+            hosts.on_leader(lambda: folder.claim(self.config, inputs, steps))
+            folder.check_shared()
+            self._keep_vocabularies(hosts.on_leader(folder.vocabularies))
             announce.start(self.config, self.stages, self.sources, self.placement, self.dtype, self.workdir)
-            stack.enter_context(self._stop.listening())
+            if self._start:
+                report_new_words(self._start.card, self.stages[-1], self.config)
+            stack.enter_context(handled_by(self._stop.note))
             results: dict[str, Any] = {"stages": {}}
             model, teacher = self._start, None
             for stage in self.stages:
@@ -114,14 +117,35 @@ class Run:
             hosts.on_leader(lambda: save_model(self.workdir / "model", model.card, model.weights))
             results |= self._held_out_scores(model)
             hosts.on_leader(lambda: files.write_json(self.workdir / "results.json", results))
+            self._stop.check()
         return results
+
+    def _plan(self, stored: Mapping[str, Vocabularies]) -> list[Stage]:
+        start = self._start.card if self._start else None
+        return plan_stages(self.config, self.sources, self.placement.size, start, self._glove_labels, stored)
+
+    def _keep_vocabularies(self, stored: Mapping[str, Vocabularies]) -> None:
+        changed = [
+            stage.name
+            for stage in self.stages
+            if any(
+                tuple(names) != getattr(stage.card, kind)
+                for kind, names in stored.get(stage.name, {}).items()
+            )
+        ]
+        if changed:
+            _logger.warning(
+                "%s began with another vocabulary than this release makes of the data, and keeps it.",
+                changed[0],
+            )
+            self.stages = self._plan(stored)
 
     def _input_digests(self) -> dict[str, str | None]:
         digests = {f"data.{role}": None for role in ("graphs", "captions")} | {
             f"data.{role}": source.dataset.fingerprint for role, source in self.sources.items()
         }
         return digests | {
-            "data.glove": weights_digest(self._glove),
+            "data.glove": _glove_digest(self.config.data.glove),
             "init_from": self._start and self._start.digest,
         }
 
@@ -131,7 +155,7 @@ class Run:
         self._stop.check()
         config, model_folder = self.config, self.workdir / stage.name / "model"
         parent = "".join(model.digest for model in (previous, teacher) if model)
-        if result := hosts.on_leader(lambda: folder.open_stage(stage.name, stage.steps, parent)):
+        if result := hosts.on_leader(lambda: folder.open_stage(stage, parent)):
             card, weights = load_model(model_folder)
             return _Trained(card, weights, weights_digest(weights)), result
 
@@ -143,7 +167,9 @@ class Run:
             self.workdir,
             make_trainer(config, stage, feed.order.steps_per_epoch, self.placement, self.dtype),
             feed,
-            table=NgramTable.of(stage.source.corpus, stage.card) if stage.name == "scst" else None,
+            table=self._stop.during(lambda: NgramTable.of(stage.source.corpus, stage.card))
+            if stage.name == "scst"
+            else None,
             first_weights=lambda: initial_weights(
                 stage.card,
                 previous.weights if previous else {},
@@ -157,6 +183,7 @@ class Run:
         ).run()
         weights = self.placement.get_state(best)
         finished = {"steps": stage.steps, "best_step": progress.best_step, "val": progress.best_scores}
+        hosts.on_leader(lambda: folder.reopen_stage(stage.name))
         hosts.on_leader(lambda: save_model(model_folder, stage.card, weights))
         hosts.on_leader(lambda: folder.close_stage(stage.name, finished))
         return _Trained(stage.card, weights, weights_digest(weights)), finished
@@ -164,20 +191,25 @@ class Run:
     def _inferred_labels(self, teacher: _Trained, stage: Stage) -> PairTargets:
         if self._inferred is None:
             card = dataclasses.replace(teacher.card, max_regions=stage.card.max_regions)
+            split, settings = stage.source.train, self.config.inferred_labels
+            origin = digest([teacher.digest, split.dataset.fingerprint, card.max_regions, vars(settings)])
+            path = self.workdir / f"inferred-labels-{origin}.safetensors"
+            hosts.on_leader(lambda: _remove_other_labels(path))
             self._inferred = inferred_labels(
-                self.workdir / f"inferred-labels-{teacher.digest}.safetensors",
-                Predictor(card, self.placement.put_state(teacher.weights), self.placement, self.dtype),
-                stage.source.train,
-                self.config.inferred_labels,
-                math.lcm(_EVALUATION_BATCH, self.placement.size),
+                path,
+                self._predictor(card, self.placement.put_state(teacher.weights)),
+                split,
+                settings,
+                round_up(EVALUATION_BATCH, self.placement.size),
                 self._stop.check,
             )
         return self._inferred
 
+    def _predictor(self, card: Card, weights: Weights) -> Predictor:
+        return Predictor(card, weights, self.placement, self.dtype, self._stop.call)
+
     def _evaluator(self, card: Card, weights: Weights) -> Evaluator:
-        return Evaluator(
-            Predictor(card, weights, self.placement, self.dtype), _EVALUATION_BATCH, self._stop.check
-        )
+        return Evaluator(self._predictor(card, weights), EVALUATION_BATCH, self._stop.check)
 
     def _validate(self, stage: Stage, weights: Weights) -> tuple[float | None, dict[str, float]]:
         """CIDEr-D picks a captioner; the mean of R@20, R@50 and R@100 picks the first stage's model."""
@@ -207,3 +239,20 @@ class Run:
             elif split is not None and role == "graphs":
                 scores |= evaluator.all_graphs(split)
         return {name: scores} if scores else {}
+
+
+def _remove_other_labels(path: epath.Path) -> None:
+    for other in files.children(path.parent):
+        if other.name.startswith("inferred-labels-") and other.name != path.name:
+            files.remove(other)
+
+
+def _glove_digest(name: str) -> str:
+    """Of the file, and not of the vectors in use, which depend on the tokenizer. A name may go on into a zip."""
+    content = hashlib.sha256()
+    if name:
+        file = next(path for path in (Path(name), *Path(name).parents) if path.is_file())
+        with open(file, "rb") as opened:
+            content = hashlib.file_digest(opened, "sha256")
+        content.update(str(Path(name).relative_to(file)).encode())
+    return content.hexdigest()[:16]

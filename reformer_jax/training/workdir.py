@@ -3,30 +3,27 @@
 import dataclasses
 import hashlib
 import logging
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from etils import epath
 
-from reformer_jax import files
+from reformer_jax import files, hosts
 from reformer_jax.config import STAGES, Config, flatten
 from reformer_jax.errors import UserError
 from reformer_jax.model.network import Weights
+from reformer_jax.model_folder import CARD_FILE, WEIGHTS_FILE
+from reformer_jax.training.checkpoints import saved_steps
+from reformer_jax.training.plan import VOCABULARIES, Stage, Vocabularies
 
 _logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _REMEDY = "Restore it from a copy, or use another --workdir."
+_VISIBLE_WITHIN_SECONDS = 5
 # These may change between attempts. Paths are judged by the content that they lead to.
-_FREE = {
-    "name",
-    "log_every",
-    "checkpoint_every",
-    "keep_checkpoints",
-    "report_split",
-    "precision",
-    "init_from",
-}
-_FREE |= {"mesh.data", "mesh.fsdp", "data.captions", "data.graphs", "data.glove"}
+_FREE = {"name", "log_every", "checkpoint_every", "keep_checkpoints", "report_split", "precision"}
+_FREE |= {"mesh.data", "mesh.fsdp", "init_from", "data.captions", "data.graphs", "data.glove"}
 _FREE_IN_STAGE = {"epochs", "steps", "microbatches", "validate_every"}
 
 
@@ -39,7 +36,7 @@ def weights_digest(weights: Weights) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Workdir:
-    """Only the leading host calls the methods that write."""
+    """All hosts call `check_shared`. Only the leading one calls the rest."""
 
     path: epath.Path
 
@@ -50,55 +47,105 @@ class Workdir:
             inputs: A digest of each data set, GloVe file and initial model, by config key.
             steps: Of each stage that will run.
         """
-        settings = dataclasses.asdict(config)
-        started = [stage for stage in STAGES if self._has_work(stage)]
+        record, settings, started = self.path / "run.json", dataclasses.asdict(config), self._started()
+        if started or record.exists():
+            run = files.read_json(record, _REMEDY)
+            files.check_version(record, run, FORMAT_VERSION)
+        elif taken := [
+            name
+            for name in ("config.json", "metrics.jsonl", "results.json", "model")
+            if (self.path / name).exists()
+        ]:
+            raise UserError(
+                f"{self.path} is not a work folder, and its {taken[0]} would be overwritten. "
+                "Use another --workdir."
+            )
         if started:
-            run = files.read_json(self.path / "run.json", _REMEDY)
-            files.check_version(self.path / "run.json", run, FORMAT_VERSION)
             differences = [
                 f"{key} has other content" for key in inputs if inputs[key] != run["inputs"].get(key)
             ]
             differences += self._changed_settings(flatten(run["config"]), flatten(settings), started, steps)
-            earlier = STAGES[: STAGES.index(started[-1])]
-            differences += [
-                f"{stage} was trained, and is now skipped"
-                for stage in earlier
-                if stage in started and stage not in steps
-            ]
+            differences += self._changed_stages(started, steps)
             if differences:
                 raise UserError(
                     f"{self.path} holds a different run: {'; '.join(differences)}. Resume it with its own "
                     f"settings (config.json), or use another --workdir, with --config.init_from to build on it."
                 )
-        files.write_json(
-            self.path / "run.json", {"format_version": FORMAT_VERSION, "inputs": inputs, "config": settings}
-        )
+        files.write_json(record, {"format_version": FORMAT_VERSION, "inputs": inputs, "config": settings})
         files.write_json(self.path / "config.json", settings)
 
-    def open_stage(self, stage: str, steps: int, parent: str) -> dict[str, Any] | None:
+    def check_shared(self) -> None:
+        """Refuses a folder that some host does not see, as with a path on each host's own disk."""
+        for _ in range(_VISIBLE_WITHIN_SECONDS):
+            files.refresh(self.path)
+            seen = hosts.gather((self.path / "run.json").exists())
+            if all(seen):
+                return
+            time.sleep(1)
+        raise UserError(
+            f"Host {seen.index(False)} does not see what host 0 wrote to {self.path}. Give all hosts one "
+            "--workdir, in a gs:// bucket or on a shared file system."
+        )
+
+    def vocabularies(self) -> dict[str, Vocabularies]:
+        """The names behind the ids in each started stage's weights."""
+        origins = {stage: self._origin(stage) for stage in self._started()}
+        return {stage: origin["names"] for stage, origin in origins.items() if "names" in origin}
+
+    def open_stage(self, stage: Stage, parent: str) -> dict[str, Any] | None:
         """The stage's result if it is finished. Work that began from other weights than `parent` is cleared."""
-        folder = self.path / stage
-        origin = folder / "origin.json"
-        if not origin.exists() or files.read_json(origin, _REMEDY).get("parent") != parent:
-            if self._has_work(stage):
-                _logger.warning("%s starts again, because the stage before it now has other weights.", stage)
-            (folder / "result.json").unlink(missing_ok=True)
-            (folder / "checkpoints").rmtree(missing_ok=True)
-            files.write_json(origin, {"parent": parent})
-        result = self._result(stage)
-        return result if result and result["steps"] == steps and (folder / "model").exists() else None
+        folder, has_work = self.path / stage.name, self._has_work(stage.name)
+        if not has_work or self._origin(stage.name).get("parent") != parent:
+            if has_work:
+                _logger.warning("%s starts again, as a stage before it now has other weights.", stage.name)
+            self.reopen_stage(stage.name)
+            files.remove(folder / "checkpoints")
+            names = {kind: getattr(stage.card, kind) for kind in VOCABULARIES}
+            files.write_json(folder / "origin.json", {"parent": parent, "names": names})
+        result = self._result(stage.name)
+        has_model = all((folder / "model" / name).exists() for name in (CARD_FILE, WEIGHTS_FILE))
+        if result and result["steps"] == stage.steps and has_model:
+            return result
+        if result and not saved_steps(folder / "checkpoints"):
+            raise UserError(
+                f"{folder} has no checkpoint left to go on from. Use another --workdir, with "
+                f"--config.init_from={folder / 'model'} to build on its model."
+            )
+        return None
+
+    def reopen_stage(self, stage: str) -> None:
+        """Call it before replacing the stage's model, so that no result ever describes another."""
+        files.remove(self.path / stage / "result.json")
 
     def close_stage(self, stage: str, result: dict[str, Any]) -> None:
         files.write_json(self.path / stage / "result.json", result)
+
+    def _origin(self, stage: str) -> dict[str, Any]:
+        return files.read_json(self.path / stage / "origin.json", _REMEDY)
 
     def _result(self, stage: str) -> dict[str, Any] | None:
         path = self.path / stage / "result.json"
         return files.read_json(path, "Remove it, and run again.") if path.exists() else None
 
     def _has_work(self, stage: str) -> bool:
-        checkpoints = self.path / stage / "checkpoints"
-        saved = checkpoints.exists() and any(step.name.isdigit() for step in checkpoints.iterdir())
-        return saved or self._result(stage) is not None
+        return bool(saved_steps(self.path / stage / "checkpoints") or self._result(stage))
+
+    def _started(self) -> list[str]:
+        return [stage for stage in STAGES if self._has_work(stage)]
+
+    def _changed_stages(self, started: Sequence[str], steps: dict[str, int]) -> list[str]:
+        differences = []
+        for stage in STAGES[: STAGES.index(started[-1])]:
+            if stage in started and stage not in steps:
+                differences.append(f"{stage} was trained, and is now skipped")
+            elif stage in steps and not (self.path / stage / "origin.json").exists():
+                differences.append(f"{stage} was skipped, and would now replace what came after it")
+        for stage in (stage for stage in started if stage in steps):
+            saved = saved_steps(self.path / stage / "checkpoints")
+            done = max([*saved, (self._result(stage) or {}).get("steps", 0)])
+            if done > steps[stage]:
+                differences.append(f"{stage} has had {done} steps, more than the {steps[stage]} asked for")
+        return differences
 
     def _changed_settings(
         self, old: dict[str, Any], new: dict[str, Any], started: Sequence[str], steps: dict[str, int]
