@@ -59,6 +59,8 @@ class DataConfig:
     max_regions: int = _within(50, 1)
     captions_per_image: int = _within(5, 1)
     pairs_per_image: int = _within(128, 2)
+    background_weight: float = _within(1.0, 0)
+    box_jitter: float = _within(0.0, 0)
     buckets: int = _within(3, 1, 8)
     hide_labels: float = _within(0.2, 0, 1)
     hide_features: float = _within(0.05, 0, 1)

@@ -7,7 +7,7 @@ import grain
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from reformer_jax.card import FIRST_WORD, Card
 from reformer_jax.config import DataConfig
@@ -16,7 +16,15 @@ from reformer_jax.data.order import Order
 from reformer_jax.data.pairs import PairTargets, matched_boxes, true_labels, true_pairs
 from reformer_jax.data.records import Split
 from reformer_jax.data.regions import kept_boxes, to_regions
-from reformer_jax.model.inputs import END, NO_LABEL, UNKNOWN_LABEL, UNKNOWN_WORD, PackedCaptions, Regions
+from reformer_jax.model.inputs import (
+    BACKGROUND,
+    END,
+    NO_LABEL,
+    UNKNOWN_LABEL,
+    UNKNOWN_WORD,
+    PackedCaptions,
+    Regions,
+)
 from reformer_jax.scene import Scene
 
 _Item = TypeVar("_Item")
@@ -90,7 +98,18 @@ class GraphBatches(_Batches):
                 np.asarray(whole)[row] = part
             if scene.features is not None and (regions.labels[row] == NO_LABEL).all():
                 labels[row, : len(matched)] = true_labels(scene, matched, self._card)
+            if self._data.box_jitter:
+                np.asarray(regions.boxes)[row] = _jittered(regions.boxes[row], self._data.box_jitter, random)
+        np.asarray(pairs.weights)[pairs.predicates == BACKGROUND] *= self._data.background_weight
         return Batch(regions, pairs=pairs, labels=labels if self._with_features else None)  # type: ignore[arg-type]
+
+
+def _jittered(
+    boxes: Float[Array, "regions 4"], deviation: float, random: np.random.Generator
+) -> Float[Array, "regions 4"]:
+    """Stretches and shifts the whole layout, which leaves its relations true."""
+    scale, shift = np.tile(random.normal(0, deviation, (2, 2)), 2)
+    return (boxes - 0.5) * np.exp(scale) + 0.5 + shift / 2
 
 
 class CaptionBatches(_Batches):
