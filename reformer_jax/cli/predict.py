@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="image sizes, for regions that lack them",
     )
     add("--labels", type=Path, metavar="F", help="names for the class numbers in region files")
+    add("--feature-source", metavar="NAME", help="the extractor of the region files, as it was given to pack")
     add("--out", type=Path, metavar="F.jsonl", help="write a scene file")
     add("--coco", type=Path, metavar="F.json", help="write captions in the COCO server's format")
     add("--html", type=Path, metavar="F.html", help="write one page of figures that also shows the attention")
@@ -38,7 +39,9 @@ def run(args: argparse.Namespace) -> int:
     from reformer_jax.inference.predicting import Outputs, predict_files
 
     outputs = Outputs(args.out, args.coco, args.html, args.png)
-    options = {name: getattr(args, name) for name in ("sizes", "labels", "beam", "batch_size")}
+    options = {
+        name: getattr(args, name) for name in ("sizes", "labels", "feature_source", "beam", "batch_size")
+    }
     try:
         return 2 if predict_files(args.model, args.inputs, outputs, **options) else 0
     except BrokenPipeError:  # As after `| head`. Python would report it again when it flushes at exit.

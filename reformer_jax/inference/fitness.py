@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from reformer_jax.card import Card
+from reformer_jax.detector.regions import WHOLE_IMAGE
 from reformer_jax.errors import UserError
 from reformer_jax.model.inputs import UNKNOWN_LABEL
 from reformer_jax.scene import Scene
@@ -62,6 +63,7 @@ class InputWatch:
             self._cut.append(scene.id)
 
     def report(self) -> None:
+        self._unknown.discard(WHOLE_IMAGE)  # The detector's own addition, which no user can mend.
         if self._unknown:
             names = ", ".join(sorted(self._unknown)[:8])
             _logger.warning("The model does not know %d label(s), such as: %s.", len(self._unknown), names)

@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 from tqdm.auto import tqdm
@@ -53,12 +54,12 @@ class Outputs:
 class _Inputs:
     """The scenes of the files named, and the photographs behind them."""
 
-    def __init__(self, paths: Sequence[Path], sizes: Sequence[Path], labels: Path | None) -> None:
+    def __init__(self, paths: Sequence[Path], sizes: Sequence[Path], **reading: Any) -> None:
         if absent := [path for path in paths if not os.path.exists(path)]:
             raise UserError(
                 f"{absent[0]} does not exist. Give photographs, folders, scene files or region files."
             )
-        self._sizes, self._labels = list(sizes), labels
+        self._sizes, self._reading = list(sizes), reading
         self._runs = [
             (are_photos, find_photos(run) if are_photos else list(run))
             for are_photos, run in itertools.groupby(paths, names_photos)
@@ -74,7 +75,7 @@ class _Inputs:
             if are_photos:
                 scenes, origin = describer.detector.detect(paths, on_error=self._skip), _readable(paths)
             else:
-                scenes, origin = read_regions(paths, self._sizes, labels=self._labels), itertools.repeat(None)
+                scenes, origin = read_regions(paths, self._sizes, **self._reading), itertools.repeat(None)
             for scene in scenes:
                 self._origins.append(origin)
                 self.read += 1
@@ -96,12 +97,13 @@ def predict_files(
     *,
     sizes: Sequence[Path] = (),
     labels: Path | None = None,
+    feature_source: str | None = None,
     beam: int | None = None,
     batch_size: int = 32,
 ) -> int:
     """Writes the outputs, or else prints predictions. Returns how many photographs were unreadable."""
     check_sizes(beam, batch_size)
-    inputs = _Inputs(paths, sizes, labels)
+    inputs = _Inputs(paths, sizes, labels=labels, feature_source=feature_source)
     outputs.check([*paths, *inputs.photos, *sizes, *filter(None, [labels])])
     one_png = outputs.png is not None and is_one_png(outputs.png)
     if one_png:
