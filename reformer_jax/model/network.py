@@ -54,7 +54,15 @@ class Blueprint:
     def bind(self, weights: Mapping[str, Any]) -> Network:
         """The network with these weights. Call it inside a compiled function, where it costs nothing."""
         graph, state = _skeleton(self)
-        filled = nnx.map_state(lambda path, variable: variable.replace(weights[_name(path)]), state)
+
+        def fill(path: tuple, variable: nnx.Variable) -> nnx.Variable:
+            # Cast here, so that no decoding step casts again, and so that a kernel which is used twice sends
+            # one gradient between devices. Box attention stays in float32.
+            is_cast = path[-1].endswith("kernel") and "box_weights" not in path
+            array = weights[_name(path)]
+            return variable.replace(array.astype(self.dtype) if is_cast else array)
+
+        filled = nnx.map_state(fill, state)
         return nnx.merge(graph, filled)
 
 

@@ -117,6 +117,8 @@ class Trainer:
             gradients, metrics = gradient((batches, image_seeds), 0)
         else:
             gradients, metrics = self._accumulate(gradient, (batches, image_seeds))
+        # Whole first, or the compiler would gather the batch to fill each device's part of an embedding table.
+        gradients = lax.with_sharding_constraint(gradients, self.placement.everywhere)
         return lax.with_sharding_constraint(gradients, self.placement.of_state(gradients)), metrics
 
     def _accumulate(self, gradient: Any, rows: PyTree) -> PyTree:
