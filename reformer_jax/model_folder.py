@@ -1,6 +1,7 @@
 """Model folders: `model.json` and `weights.safetensors`. Self-contained, movable, and free of pickles."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
@@ -13,6 +14,7 @@ from reformer_jax.errors import UserError
 from reformer_jax.model.network import Weights
 
 FORMAT_VERSION = 1
+SHIPPED_MODEL = Path(__file__).parent / "pretrained"
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 _REMEDY = "Copy the whole model folder again."
@@ -28,7 +30,8 @@ def save_model(folder: epath.PathLike, card: Card, weights: Weights) -> None:
 
 def load_model(folder: epath.PathLike) -> tuple[Card, Weights]:
     """The card, and float32 NumPy weights. A work folder stands for its final model."""
-    folder = epath.Path(folder)
+    is_shipped = folder == "pretrained" and not epath.Path(folder).exists()
+    folder = epath.Path(SHIPPED_MODEL if is_shipped else folder)
     if not (folder / CARD_FILE).exists():
         if not (folder / "model" / CARD_FILE).exists():
             problem = f"has no {CARD_FILE}" if folder.exists() else "does not exist"

@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jax
@@ -22,14 +21,13 @@ from reformer_jax.inference.fitness import InputWatch
 from reformer_jax.inference.predictor import Predictor, Request
 from reformer_jax.model.inputs import END, UNKNOWN_WORD
 from reformer_jax.model.network import Weights
-from reformer_jax.model_folder import load_model
+from reformer_jax.model_folder import SHIPPED_MODEL, load_model
 from reformer_jax.scene import Scene
 from reformer_jax.sharding import Placement
 
 if TYPE_CHECKING:
     from reformer_jax.detector import Detector
 
-SHIPPED_MODEL = Path(__file__).parents[1] / "pretrained"
 Input = Scene | str | os.PathLike[str] | Image.Image | np.ndarray
 
 
