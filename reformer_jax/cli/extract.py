@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--boxes", metavar="F", help="a file of boxes to pool features for, in place of detections")
     add("--sizes", metavar="F", help="image sizes, or the folder of photographs, if --boxes has none")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do part I of N, counting from 0")
-    add("--size", type=int, default=384, help="resize to about SIZE x SIZE pixels (default: %(default)s)")
+    add("--size", type=int, default=320, help="resize to about SIZE x SIZE pixels (default: %(default)s)")
     add("--batch-size", type=int, metavar="N", help="default: 1 on a CPU, otherwise 16")
     add("--weights", metavar="FOLDER", help="a local copy of facebook/detr-resnet-50")
 
@@ -21,8 +21,9 @@ def run(args: argparse.Namespace) -> int:
     from reformer_jax.detector.extraction import extract
     from reformer_jax.formats import read_regions
     from reformer_jax.formats.photos import find_photos
-    from reformer_jax.runtime import enable_compilation_cache
+    from reformer_jax.runtime import enable_compilation_cache, keep_freed_memory
 
+    keep_freed_memory()
     enable_compilation_cache()
     photos = find_photos(args.photos)
     boxes = read_regions(args.boxes, args.sizes) if args.boxes else None

@@ -10,7 +10,7 @@ from PIL import Image
 
 from reformer_jax.errors import UserError
 
-DEFAULT_SIZE = 384
+DEFAULT_SIZE = 320
 # Models depend on this version's features. Any change to resizing, regions or pooling needs a new one.
 _VERSION = 1
 _SOURCE = re.compile(r"detr-resnet-50/v([0-9]{1,9})/size=([0-9]{1,9})/weights=([0-9a-f]{8})")

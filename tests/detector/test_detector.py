@@ -92,7 +92,7 @@ def test_source_rebuilds_the_detector(detector, tiny_weights):
         (None, "unnamed extractor"),
         ("bottom-up", "'bottom-up' cannot be made"),
         (DEFAULT_SOURCE.replace("/v1/", "/v2/"), "Upgrade"),
-        (DEFAULT_SOURCE.replace("384", "99999"), "size 99999"),
+        (DEFAULT_SOURCE.replace("320", "99999"), "size 99999"),
         (DEFAULT_SOURCE, "need weights whose SHA-256"),
     ],
 )
@@ -104,5 +104,5 @@ def test_other_sources_are_refused_with_the_reason(tiny_weights, source, reason)
 @given(st.integers(1, 10**5), st.integers(1, 10**5))
 def test_every_shape_lands_in_one_of_five_buckets(width, height):
     bucket = Recipe().input_size(width, height)
-    assert bucket in [(384, 384), (480, 320), (320, 480), (576, 256), (256, 576)]
+    assert bucket in [(320, 320), (384, 256), (256, 384), (480, 224), (224, 480)]
     assert (bucket[0] - bucket[1]) * (width - height) >= 0

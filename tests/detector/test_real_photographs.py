@@ -31,7 +31,7 @@ def cosines(first, second):
 
 @pytest.mark.parametrize(
     ("count", "size"),
-    [(4, 384), *(pytest.param(40, size, marks=pytest.mark.slow) for size in (256, 384, 576))],
+    [(4, 320), *(pytest.param(40, size, marks=pytest.mark.slow) for size in (256, 320, 384, 576))],
 )
 def test_labelled_boxes_are_found(real_data, photos, count, size):
     coco = json.loads((real_data / "coco_val2017/instances_val2017.json").read_text())
