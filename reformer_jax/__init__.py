@@ -6,7 +6,9 @@ The names in `__all__` are the public interface. They load on first use, so that
 import importlib
 from typing import Any
 
+__version__ = "0.1.0"
 _HOMES = {
+    "Explanation": "inference.explanation",
     "Model": "inference.model",
     "load": "inference.model",
     "load_config": "config_files",

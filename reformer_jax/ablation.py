@@ -44,7 +44,7 @@ def ablate(
     ]
     for _, _, settings in runs:  # A mistake in the last variant should not wait for all the others.
         to_schema(settings)
-    folder, scores = epath.Path(folder), Scores()
+    folder, scores = files.as_path(folder), Scores()
     for variant, seed, settings in runs:
         results = train(settings, folder / variant.replace("/", "_") / f"seed-{seed}")
         if settings.report_split not in results:

@@ -55,6 +55,7 @@ class DataConfig:
     captions: str = ""
     graphs: str = ""
     glove: str = ""
+    generated: bool = False
     min_word_count: int = _within(5, 1)
     max_regions: int = _within(50, 1)
     captions_per_image: int = _within(5, 1)

@@ -2,6 +2,8 @@
 
 import ast
 import dataclasses
+import inspect
+import json
 import os
 import runpy
 from collections.abc import Mapping, Sequence
@@ -20,17 +22,31 @@ _DEFAULTS = flatten(dataclasses.asdict(Config()))
 
 
 def load_config(source: str = "joint", overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Reads a config, such as "joint:small" or "path/to/mine.py:paper", and sets dotted keys in it."""
+    """Reads a config, such as "joint:small", "mine.py:paper" or a run's config.json, and sets dotted keys in it."""
     name, colon, preset = source.rpartition(":")
-    if not colon or preset.endswith(".py"):
+    if not colon or preset.endswith((".py", ".json")):
         name, preset = source, ""
-    path = _find(name)
+    path = _find(os.path.expanduser(name))
+    config = _from_json(path) if path.suffix == ".json" else _from_python(path, preset)
+    _override(config, overrides or {})
+    return config
+
+
+def _from_json(path: Path) -> ConfigDict:
+    try:
+        settings = flatten(json.loads(path.read_bytes()))
+    except (ValueError, AttributeError) as error:
+        raise UserError(f"{path} holds no JSON object ({error}). Name the config.json of a run.") from None
+    return preset_config("stored", {"stored": [settings]})
+
+
+def _from_python(path: Path, preset: str) -> ConfigDict:
     get_config = runpy.run_path(str(path)).get("get_config")
     if get_config is None:
         raise UserError(f"{path} has no get_config(preset) function. configs/joint.py is an example.")
     config = get_config(preset) if preset else get_config()
-    config.name = f"{path.stem}-{preset or 'demo'}"
-    _override(config, overrides or {})
+    defaults = [parameter.default for parameter in inspect.signature(get_config).parameters.values()]
+    config.name = "-".join(map(str, [path.stem, *([preset] if preset else defaults[:1])]))
     return config
 
 

@@ -1,6 +1,7 @@
 """Whole-or-nothing writes, listings, and versioned JSON, on a disk or in a bucket."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import tempfile
@@ -17,15 +18,21 @@ def in_bucket(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+def as_path(name: epath.PathLike) -> epath.Path:
+    """A path that a user gave, on a disk or in a bucket."""
+    if os.fspath(name).startswith("gs://") and importlib.util.find_spec("gcsfs") is None:
+        raise UserError(f"{name} is in a bucket, which needs gcsfs. Install the [gcs] extra.")
+    return epath.Path(os.path.expanduser(name))
+
+
 def refresh(path: epath.Path) -> None:
     """Forgets what this process knows of a path that others write to."""
     if not in_bucket(path):
         with contextlib.suppress(OSError):  # A network file system looks again when asked for a listing.
             os.listdir(path.parent)
     elif file_system := getattr(getattr(path, "_backend", None), "fs", None):
-        file_system(
-            path
-        ).invalidate_cache()  # gcsfs keeps its listings for ever, and epath has no call for it.
+        # gcsfs keeps its listings for ever, and epath has no call for this.
+        file_system(path).invalidate_cache()
 
 
 def children(folder: epath.Path) -> list[epath.Path]:

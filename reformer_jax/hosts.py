@@ -120,6 +120,8 @@ def on_leader(action: Callable[[], _Result]) -> _Result:
 
 def check_alike(settings: Mapping[str, Any]) -> None:
     """Refuses hosts that disagree, which would wait for each other's programs for ever."""
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise UserError(f"This is one of {jax.process_count()} hosts of a slice. Add --detect-cluster.")
     first, *others = gather(settings)
     for host, other in enumerate(others, 1):
         if keys := [key for key in first | other if first.get(key) != other.get(key)]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from reformer_jax import files
 from reformer_jax.card import Card
 from reformer_jax.config import ModelConfig, from_dict
 from reformer_jax.errors import UserError
@@ -34,7 +35,7 @@ def import_checkpoint(
     weights_path: str | os.PathLike[str], infos_path: str | os.PathLike[str], out: epath.PathLike
 ) -> None:
     """Writes the model folder `out`, which gives the captions that the peer's code gives."""
-    folder = epath.Path(out)
+    folder = files.as_path(out)
     if folder.exists() and (not folder.is_dir() or (folder / CARD_FILE).exists()):
         raise UserError(f"{out} exists already. Name a new folder, or remove that one first.")
     state, infos = read_state_dict(weights_path), read_infos(infos_path)

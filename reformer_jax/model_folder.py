@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 from etils import epath
 
-from reformer_jax import files
+from reformer_jax import __version__, files
 from reformer_jax.card import Card
 from reformer_jax.config import ModelConfig, from_dict
 from reformer_jax.errors import UserError
@@ -22,16 +22,19 @@ _REMEDY = "Copy the whole model folder again."
 
 def save_model(folder: epath.PathLike, card: Card, weights: Weights) -> None:
     """Writes the weights in the type that they have. The card comes last, and makes the folder a model."""
-    folder = epath.Path(folder)
+    folder = files.as_path(folder)
     arrays = {name: np.ascontiguousarray(array) for name, array in weights.items()}
     files.write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(arrays))
-    files.write_json(folder / CARD_FILE, {"format_version": FORMAT_VERSION, **dataclasses.asdict(card)})
+    files.write_json(
+        folder / CARD_FILE,
+        {"format_version": FORMAT_VERSION, "release": __version__, **dataclasses.asdict(card)},
+    )
 
 
 def load_model(folder: epath.PathLike) -> tuple[Card, Weights]:
     """The card, and float32 NumPy weights. A work folder stands for its final model."""
     is_shipped = folder == "pretrained" and not epath.Path(folder).exists()
-    folder = epath.Path(SHIPPED_MODEL if is_shipped else folder)
+    folder = files.as_path(SHIPPED_MODEL if is_shipped else folder)
     if not (folder / CARD_FILE).exists():
         if not (folder / "model" / CARD_FILE).exists():
             problem = f"has no {CARD_FILE}" if folder.exists() else "does not exist"
@@ -57,7 +60,7 @@ def load_model(folder: epath.PathLike) -> tuple[Card, Weights]:
 def _read_card(path: epath.Path) -> Card:
     content = files.read_json(path, _REMEDY)
     files.check_version(path, content, FORMAT_VERSION)
-    del content["format_version"]
+    content = {name: value for name, value in content.items() if name not in ("format_version", "release")}
     try:
         fields = {name: tuple(value) if isinstance(value, list) else value for name, value in content.items()}
         return Card(**{**fields, "config": from_dict(ModelConfig, content["config"], "model.")})  # type: ignore[arg-type]

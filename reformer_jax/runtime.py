@@ -9,6 +9,8 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
+from reformer_jax.errors import UserError
+
 
 def cache_folder() -> Path:
     """Where this machine keeps whatever can be made again."""
@@ -27,6 +29,8 @@ def matmul_dtype(precision: str, platform: str | None = None) -> jnp.dtype:
     """The type of matmul inputs: "auto" is bfloat16 on an accelerator and float32 on a CPU."""
     if precision == "auto":
         precision = "float32" if (platform or jax.default_backend()) == "cpu" else "bfloat16"
+    if precision not in ("float32", "bfloat16"):
+        raise UserError(f"There is no precision {precision!r}. Use auto, float32 or bfloat16.")
     return jnp.dtype(precision)
 
 

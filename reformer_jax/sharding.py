@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int, PyTree
 
@@ -31,7 +32,7 @@ class Placement:
                 f"mesh.data = {config.data} times mesh.fsdp = {config.fsdp} does not make the {len(devices)} "
                 f"device(s) here. Choose an fsdp that divides {len(devices)}, and leave mesh.data at -1."
             )
-        return cls(jax.make_mesh((data, config.fsdp), _AXES, (AxisType.Auto,) * 2, devices=devices))
+        return cls(Mesh(device_grid(devices, config.fsdp), _AXES, axis_types=(AxisType.Auto,) * 2))
 
     @property
     def size(self) -> int:
@@ -101,6 +102,22 @@ class Placement:
     def get_state(self, state: PyTree) -> PyTree:
         """Whole NumPy arrays, on every host."""
         return jax.device_get(jax.jit(_identity, out_shardings=self.everywhere)(state))
+
+
+def device_grid(devices: Sequence[Any], fsdp: int) -> np.ndarray:
+    """Devices by data and fsdp. `jax.make_mesh` refuses several slices, and each GPU host counts as one."""
+    slices: dict[int, list[Any]] = {}
+    for device in devices:
+        slices.setdefault(getattr(device, "slice_index", 0), []).append(device)
+    parts = [slices[index] for index in sorted(slices)]
+    if any(len(part) % fsdp for part in parts):
+        return np.concatenate(parts).reshape(-1, fsdp)
+    return np.concatenate(
+        [
+            mesh_utils.create_device_mesh((len(part) // fsdp, fsdp), part, allow_split_physical_axes=True)
+            for part in parts
+        ]
+    )
 
 
 def _identity(x: Any) -> Any:

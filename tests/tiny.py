@@ -85,6 +85,8 @@ def settings(graphs, captions, **overrides):
         "model.ffn_width": 16,
         "model.encoder_layers": 1,
         "model.decoder_layers": 1,
+        "model.dropout": 0.1,
+        "model.input_dropout": 0.1,
         "model.max_words": 10,
         "scst.samples": 2,
         "log_every": 1,

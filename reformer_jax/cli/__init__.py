@@ -7,9 +7,12 @@ Each subcommand is a module with `add_arguments(parser)` and `run(args)`. It imp
 import argparse
 import importlib
 import logging
+import os
+import re
 import sys
 from collections.abc import Sequence
 
+from reformer_jax import __version__
 from reformer_jax.errors import UserError
 
 _COMMANDS = {
@@ -28,10 +31,11 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    argv = list(sys.argv[1:] if argv is None else argv)
+    argv = [_expanded(argument) for argument in (sys.argv[1:] if argv is None else argv)]
     parser = argparse.ArgumentParser(
         prog="reformer-jax", description="Captions and scene graphs from one model."
     )
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -53,6 +57,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def _expanded(argument: str) -> str:
+    """A shell leaves the tilde of --flag=~/path alone."""
+    return re.sub(r"(?<==)~(?=/)", lambda _: os.path.expanduser("~"), argument, count=1)
 
 
 def _log_to_stderr() -> None:

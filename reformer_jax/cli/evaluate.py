@@ -15,6 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--beam", type=int, metavar="K", help="1 is greedy (default: the model's own)")
     parser.add_argument("--batch-size", type=int, default=64, metavar="N")
+    parser.add_argument(
+        "--precision",
+        choices=["auto", "float32", "bfloat16"],
+        default="auto",
+        help="auto is bfloat16 on a TPU or GPU",
+    )
+    parser.add_argument("--no-java", action="store_true", help="leave out METEOR and SPICE, which are slow")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     cluster.add_arguments(parser)
 
@@ -25,9 +32,16 @@ def run(args: argparse.Namespace) -> None:
     from reformer_jax.metrics.tables import score_table
 
     with cluster.joined(args):
-        hosts.check_alike({name: getattr(args, name) for name in ("split", "task", "beam", "batch_size")})
-        scores = load(args.model).evaluate(
-            args.dataset, args.split, task=args.task, beam=args.beam, batch_size=args.batch_size, java=True
+        hosts.check_alike(
+            {name: getattr(args, name) for name in ("split", "task", "beam", "batch_size", "precision")}
+        )
+        scores = load(args.model, precision=args.precision).evaluate(
+            args.dataset,
+            args.split,
+            task=args.task,
+            beam=args.beam,
+            batch_size=args.batch_size,
+            java=not args.no_java,
         )
         if hosts.is_leader():
             print(json.dumps(scores) if args.json else score_table(scores))

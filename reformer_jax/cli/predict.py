@@ -19,6 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--beam", type=int, metavar="K", help="1 is greedy (default: the model's own)")
     add("--batch-size", type=int, default=32, metavar="N")
     add(
+        "--precision",
+        choices=["auto", "float32", "bfloat16"],
+        default="auto",
+        help="auto is bfloat16 on a TPU or GPU",
+    )
+    add(
         "--sizes",
         type=Path,
         nargs="+",
@@ -40,7 +46,8 @@ def run(args: argparse.Namespace) -> int:
 
     outputs = Outputs(args.out, args.coco, args.html, args.png)
     options = {
-        name: getattr(args, name) for name in ("sizes", "labels", "feature_source", "beam", "batch_size")
+        name: getattr(args, name)
+        for name in ("sizes", "labels", "feature_source", "beam", "batch_size", "precision")
     }
     try:
         return 2 if predict_files(args.model, args.inputs, outputs, **options) else 0

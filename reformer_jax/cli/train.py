@@ -44,11 +44,12 @@ def _train(args: argparse.Namespace) -> None:
 
     config = to_schema(load_config(args.config, parse_overrides(args.overrides)))
 
-    from reformer_jax import hosts
+    from reformer_jax import hosts, runtime
     from reformer_jax.training.run import Run
     from reformer_jax.training.signals import Stopped
     from reformer_jax.training.summary import summary
 
+    runtime.keep_freed_memory()
     with cluster.joined(args):
         training = Run(config, args.workdir, args.profile)
         try:

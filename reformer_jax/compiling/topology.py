@@ -40,7 +40,7 @@ def describe_slice(name: str) -> tuple[Chip, list[Any]]:
             f"There is no topology {name!r}. Write one like v5e:4x4, v6e:2x4, v4:2x2x2 or v5p:4x4x4."
         )
     if importlib.util.find_spec("libtpu") is None:
-        raise UserError("Compiling for a TPU needs its compiler: pip install 'reformer-jax[tpu]'.")
+        raise UserError("Compiling for a TPU needs its compiler. Install the [tpu] extra.")
     has_two_cores = chip.axes == 3
     cores = math.prod(map(int, shape.split("x"))) * (1 + has_two_cores)
     # Whatever libtpu does not find here, it asks a cloud's metadata host for.

@@ -178,11 +178,13 @@ class CaptionBatches(_Batches):
         return references
 
 
-def prefetch(make: Callable[[int], _Item], start: int, stop: int) -> Generator[_Item, None, None]:
+def prefetch(
+    make: Callable[[int], _Item], start: int, stop: int, threads: int = 2
+) -> Generator[_Item, None, None]:
     """`make(step)` for each step in order, computed ahead in other threads."""
     if start == stop:
         return
-    options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 2)
     iterator = iter(grain.MapDataset.range(start, stop).map(make).to_iter_dataset(options))
     try:
         yield from iterator

@@ -115,7 +115,7 @@ def _scene(entries: dict[str, Any], prefix: str, feature_dim: int) -> Scene:
         fields["labels"] = strings("labels")
     if "scores" in known:
         fields["scores"] = array("scores", "<f4")
-    if "features" in known:
+    if "features" in known and feature_dim:
         fields["features"] = array("features", "<f2").reshape(len(boxes), feature_dim)
     if "relations" in known:
         pairs, chances = array("pairs", "<i4").reshape(-1, 2).tolist(), array("probabilities", "<f8").tolist()

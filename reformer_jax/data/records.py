@@ -1,5 +1,6 @@
 """Packed data sets: TFDS ArrayRecord folders of `Scene`s, read without TFDS. `layout` lists their files."""
 
+import copy
 import functools
 import io
 import json
@@ -16,6 +17,7 @@ from jaxtyping import Bool, Int
 from reformer_jax.data import example, layout
 from reformer_jax.data.writing import write_dataset
 from reformer_jax.errors import UserError
+from reformer_jax.files import as_path
 from reformer_jax.scene import Scene
 
 __all__ = ["Dataset", "Split", "write_dataset"]
@@ -34,7 +36,7 @@ class Dataset:
     """
 
     def __init__(self, folder: epath.PathLike) -> None:
-        self.path = epath.Path(folder)
+        self.path = as_path(folder)
         try:
             manifest = json.loads((self.path / layout.MANIFEST).read_text())
             if manifest["format_version"] > layout.FORMAT_VERSION:
@@ -66,6 +68,12 @@ class Dataset:
                 f"Name one of those, or pack it again with --split {name}=LIST."
             )
         return Split(self, name, self._lengths[name])
+
+    def without_features(self) -> "Dataset":
+        """The same folder, read as if it had none."""
+        view = copy.copy(self)
+        view.feature_dim, view.feature_source = 0, None
+        return view
 
     def __repr__(self) -> str:
         return f"Dataset({os.fspath(self.path)!r})"
@@ -128,7 +136,7 @@ class Split:
 
     @property
     def has_features(self) -> Bool[np.ndarray, " images"]:
-        return self._counts["features"]
+        return self._counts["features"] & (self.dataset.feature_dim > 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Split, (self.dataset, self.name, self._length)

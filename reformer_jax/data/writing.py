@@ -13,6 +13,7 @@ from etils import epath
 
 from reformer_jax.data import example, layout, staging
 from reformer_jax.errors import UserError
+from reformer_jax.files import as_path
 from reformer_jax.formats import arrays
 from reformer_jax.formats.report import Report
 from reformer_jax.scene import Scene
@@ -25,7 +26,7 @@ def write_dataset(folder: epath.PathLike, scenes: Iterable[Scene], report: Repor
 
     A data set already in `folder` is replaced once the new one is whole. `report` is saved with it.
     """
-    folder, report = epath.Path(folder), report or Report()
+    folder, report = as_path(folder), report or Report()
     writers: dict[str, _SplitWriter] = {}
     features, strict = FeatureKind(), Report()
     try:

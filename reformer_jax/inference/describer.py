@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -40,12 +40,12 @@ def open_model(path: epath.PathLike | None) -> tuple[Card, Weights]:
 class Describer:
     """A model on one device, with the detector that it needs for photographs."""
 
-    def __init__(self, card: Card, weights: Weights) -> None:
-        self.card, self._weights = card, weights
+    def __init__(self, card: Card, weights: Weights, precision: str = "auto") -> None:
+        self.card, self._weights, self._dtype = card, weights, runtime.matmul_dtype(precision)
 
     def on(self, placement: Placement) -> Predictor:
         weights = placement.put_state(self._weights)
-        return Predictor(self.card, weights, placement, runtime.matmul_dtype("auto"))
+        return Predictor(self.card, weights, placement, self._dtype)
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
@@ -63,8 +63,11 @@ class Describer:
             )
         return Detector.from_source(card.feature_source or DEFAULT_SOURCE)
 
-    def scene(self, source: Input) -> Scene:
-        return source if isinstance(source, Scene) else next(iter(self.detector.detect([source])))
+    def scenes(self, inputs: Iterable[Input]) -> Iterator[Scene]:
+        """Scenes as they are, and photographs through the detector."""
+        for are_scenes, run in itertools.groupby(inputs, lambda source: isinstance(source, Scene)):
+            sources: Iterator[Any] = run
+            yield from sources if are_scenes else self.detector.detect(sources)
 
     def stream(
         self, scenes: Iterable[Scene], beam: int | None, batch_size: int

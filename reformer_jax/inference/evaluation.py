@@ -1,5 +1,6 @@
 """Scoring a model on a split, on any number of hosts. Each image counts once."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -66,11 +67,13 @@ def obstacle(task: str, card: Card, split: Split) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=2)
 def training_triplets(dataset: Dataset) -> set[graphs.Triplet] | None:
-    """What zR@K leaves out."""
+    """What zR@K leaves out. mR@K averages over their predicates."""
     if "train" not in dataset.splits:
         return None
-    return {name for scene in dataset.split("train").annotations() for name in graphs.triplets(scene.graph)}
+    known = (scene.graph for scene in dataset.split("train").annotations())
+    return {name for graph in known if graph.labels for name in graphs.triplets(graph)}
 
 
 class Evaluator:
@@ -104,8 +107,7 @@ class Evaluator:
 
     def all_graphs(self, split: Split, tasks: Sequence[str] | None = None) -> dict[str, float]:
         tasks = tasks or [task for task in TASKS if not obstacle(task, self._predictor.card, split)]
-        seen = training_triplets(split.dataset) if tasks else None
-        return {name: value for task in tasks for name, value in self.graphs(split, task, seen).items()}
+        return {name: value for task in tasks for name, value in self.graphs(split, task).items()}
 
     def captions(self, split: Split, beams: int, java: bool = False) -> dict[str, float]:
         images = np.flatnonzero(split.caption_counts)
@@ -121,14 +123,15 @@ class Evaluator:
             }
         )
 
-    def graphs(self, split: Split, task: str, seen: set[graphs.Triplet] | None = None) -> dict[str, float]:
+    def graphs(self, split: Split, task: str) -> dict[str, float]:
+        seen = training_triplets(split.dataset)
         images = np.flatnonzero(split.has_graph & (split.has_truth if task == "sgdet" else True))
         counts = split.region_counts if task == "sgdet" else split.true_region_counts
         request = self._request(split, counts[images], beams=0, graph=True, several_a_pair=True)
         records = self._records(
             split, images, request, TASKS[task], lambda found, true: graphs.image_hits(found, true, seen)
         )
-        scores = graphs.recalls(records, self._predictor.card.predicates)
+        scores = graphs.recalls(records, [predicate for _, predicate, _ in seen or ()])
         return {f"{task}/{name}": value for name, value in scores.items()}
 
     def _request(self, split: Split, region_counts: np.ndarray, **wanted: Any) -> Request:

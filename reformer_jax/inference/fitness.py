@@ -13,10 +13,16 @@ from reformer_jax.scene import Scene
 _logger = logging.getLogger(__name__)
 
 
+def knows_features(card: Card, dim: int, source: str | None) -> bool:
+    """Whether these may be from the model's own extractor. An unnamed one may."""
+    return dim == card.feature_dim and (
+        not source or not card.feature_source or source == card.feature_source
+    )
+
+
 def check_features(card: Card, where: str, dim: int, source: str | None) -> None:
     """Refuses features from another extractor than the model's, which would give fluent nonsense."""
-    other_source = source and card.feature_source and source != card.feature_source
-    if card.config.use_features and (dim != card.feature_dim or other_source):
+    if card.config.use_features and not knows_features(card, dim, source):
         raise UserError(
             f"{where} has {_describe(dim, source)}, but the model was trained on "
             f"{_describe(card.feature_dim, card.feature_source)}. Extract them the same way, or train on these."

@@ -8,26 +8,27 @@ import numpy as np
 from etils import epath
 from PIL import Image
 
-from reformer_jax.card import Card
 from reformer_jax.errors import UserError
 from reformer_jax.formats.photos import read_photo
 from reformer_jax.inference.describer import Describer, Input, check_sizes, open_model
 from reformer_jax.inference.explanation import Explanation
-from reformer_jax.model.network import Weights
 from reformer_jax.scene import Scene
 from reformer_jax.sharding import Placement
 
 
-def load(path: epath.PathLike | None = None) -> "Model":
-    """Opens a model folder, or with no path the Flickr8k model that ships with the package."""
-    return Model(*open_model(path))
+def load(path: epath.PathLike | None = None, *, precision: str = "auto") -> "Model":
+    """Opens a model folder, or with no path the Flickr8k model that ships with the package.
+
+    `precision` is that of matmul inputs: "float32", "bfloat16", or "auto" for bfloat16 on a TPU or GPU.
+    """
+    return Model(Describer(*open_model(path), precision))
 
 
 class Model:
     """Describes scenes and photographs. `load` makes one."""
 
-    def __init__(self, card: Card, weights: Weights) -> None:
-        self._describer = Describer(card, weights)
+    def __init__(self, describer: Describer) -> None:
+        self._describer = describer
 
     @overload
     def describe(  # type: ignore[overload-overlap]  # A string is iterable too.
@@ -47,12 +48,12 @@ class Model:
         """
         if isinstance(inputs, Scene | str | os.PathLike | Image.Image | np.ndarray):
             return self.describe([inputs], beam=beam, batch_size=batch_size)[0]
-        scenes = map(self._describer.scene, inputs)
+        scenes = self._describer.scenes(inputs)
         return [found for _, found in self._describer.stream(scenes, beam, batch_size)]
 
     def explain(self, source: Input, *, beam: int | None = None) -> Explanation:
         """Like `describe`, with the model's attention. A notebook shows the result as a picture."""
-        scene = self._describer.scene(source)
+        (scene,) = self._describer.scenes([source])
         photo = None if isinstance(source, Scene) else read_photo(source)
         return self._describer.explain(scene, self.describe(scene, beam=beam), photo)
 

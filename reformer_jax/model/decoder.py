@@ -110,5 +110,7 @@ class Decoder(nnx.Module):
             new_cache.append(written)
             attention.append(weights)
         table = (self.word_table if config.tie_embeddings else self.output_kernel)[...]
-        logits = project(self.norm(x), table, self.dtype, transposed=config.tie_embeddings)
-        return Decoded(logits.astype(jnp.float32) + self.output_bias[...], new_cache, attention)
+        logits = project(
+            self.norm(x), table, self.dtype, transposed=config.tie_embeddings, result=jnp.float32
+        )
+        return Decoded(logits + self.output_bias[...], new_cache, attention)

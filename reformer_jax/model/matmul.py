@@ -11,6 +11,7 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 from jaxtyping import Float
 
 
@@ -34,28 +35,38 @@ def precision_of(dtype: jnp.dtype) -> lax.Precision | None:
 
 
 def project(
-    x: Float[Array, "*rows inputs"], kernel: Float[Array, "_ _"], dtype: jnp.dtype, transposed: bool = False
+    x: Float[Array, "*rows inputs"],
+    kernel: Float[Array, "_ _"],
+    dtype: jnp.dtype,
+    transposed: bool = False,
+    result: DTypeLike | None = None,
 ) -> Float[Array, "*rows outputs"]:
-    """x @ kernel, or x @ kernel.T, as one two-dimensional matmul in `dtype`."""
+    """x @ kernel, or x @ kernel.T, as one two-dimensional matmul of `dtype` inputs, rounded to `result`."""
     rows = x.astype(dtype).reshape(-1, x.shape[-1])
-    return _matmul(rows, kernel.astype(dtype), transposed).reshape(*x.shape[:-1], -1)
+    return _matmul(rows, kernel.astype(dtype), transposed, result).reshape(*x.shape[:-1], -1)
 
 
-def _dot(left: Array, right: Array, transposed: bool) -> Array:
-    return lax.dot_general(left, right, (((1,), (int(transposed),)), ((), ())), precision_of(left.dtype))
+def _dot(left: Array, right: Array, transposed: bool, result: DTypeLike | None = None) -> Array:
+    axes = ((1,), (int(transposed),)), ((), ())
+    return lax.dot_general(left, right, axes, precision_of(left.dtype), result)
 
 
-def _forward(x: Array, kernel: Array, transposed: bool) -> tuple[Array, tuple[Array, Array]]:
+def _forward(
+    x: Array, kernel: Array, transposed: bool, result: DTypeLike | None
+) -> tuple[Array, tuple[Array, Array]]:
     x = _barrier(x)
-    return _dot(x, kernel, transposed), (x, kernel)
+    return _dot(x, kernel, transposed, result), (x, kernel)
 
 
-def _backward(transposed: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    (x, kernel), gradient = saved, _barrier(gradient)
+def _backward(
+    transposed: bool, _: DTypeLike | None, saved: tuple[Array, Array], gradient: Array
+) -> tuple[Array, Array]:
+    x, kernel = saved
+    gradient = _barrier(gradient.astype(x.dtype))
     # The fast CPU kernels take a transposed right operand, but not a left one.
     kernel_gradient = _barrier(_dot(_barrier(x.T), gradient, False))
     return _dot(gradient, kernel, not transposed), kernel_gradient.T if transposed else kernel_gradient
 
 
-_matmul = functools.partial(jax.custom_vjp, nondiff_argnums=(2,))(_dot)
+_matmul = functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))(_dot)
 _matmul.defvjp(_forward, _backward)

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import json
 import logging
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,11 @@ from reformer_jax.training.step import State
 
 _logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
+# Failures of the machine or the network, which say nothing about the files.
+_PASSING = re.compile(
+    "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED"
+    r"|^(Memory|Permission|Timeout|Connection\w*|Http)Error"
+)
 
 
 @dataclasses.dataclass
@@ -106,17 +112,18 @@ class Checkpoints:
 
     def _restore(self, step: int, shapes: State) -> tuple[State, Weights, Progress]:
         path = self._folder / str(step)
-        with _damage_shared():
+        with _damage_shared(path):
             about = json.loads((path / "progress" / "metadata").read_bytes())
             if about["format_version"] == FORMAT_VERSION and about["step"] != step:
                 raise ValueError(f"it claims step {about['step']}")
         files.check_version(path, about, FORMAT_VERSION)
-        with _damage_shared(), contextlib.closing(ocp.StandardCheckpointHandler()) as reader:
+        with _damage_shared(path), contextlib.closing(ocp.StandardCheckpointHandler()) as reader:
             wanted = ocp.args.StandardRestore(_arrays(shapes, shapes.weights))
             arrays = reader.restore(path / "arrays", args=wanted)
         if int(_inspect(arrays)[0]) != about.get("checksum"):
             raise _Damaged("its checksum is wrong")
-        leaves = [arrays["state"][name] for name in _named(shapes)]
+        state = arrays["state"]  # A step consumes its state, so the counts cannot share a buffer.
+        leaves = [jnp.copy(state[name]) if name == "step" else state[name] for name in _names(shapes)]
         progress = Progress(**{name: about[name] for name in vars(Progress()) if name in about})
         return jax.tree.unflatten(jax.tree.structure(shapes), leaves), arrays["best"], progress
 
@@ -149,29 +156,37 @@ class _Damaged(Exception):
 
 
 @contextlib.contextmanager
-def _damage_shared() -> Iterator[None]:
+def _damage_shared(path: epath.Path) -> Iterator[None]:
     """Each host reads its own shards, so only one may see the damage."""
-    reason = None
+    failure = None
     try:
         yield
     except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file.
-        reason = _reason(error)
-    if reasons := list(filter(None, hosts.gather(reason))):
-        raise _Damaged(reasons[0])
+        causes = filter(None, (error, error.__cause__))
+        failure = any(_PASSING.search(repr(cause)) for cause in causes), _reason(error)
+    if failures := list(filter(None, hosts.gather(failure))):
+        is_passing, reason = max(failures)
+        if is_passing:
+            raise UserError(
+                f"Cannot read {path} now ({reason}). Nothing was removed: run the same command again."
+            )
+        raise _Damaged(reason)
 
 
 def _reason(error: Exception) -> str:
     return (str(error).strip() or repr(error)).splitlines()[0][:300]
 
 
-def _named(state: State) -> dict[str, Any]:
-    """Flat names, so that the format does not depend on optax's classes."""
-    leaves = jax.tree.leaves_with_path(state)
-    return {jax.tree_util.keystr(path, simple=True, separator=":"): leaf for path, leaf in leaves}
+def _names(state: State) -> list[str]:
+    """ "weights:NAME", "mu:NAME", "nu:NAME", or "step" for every count, wherever optax keeps them."""
+    return [
+        jax.tree_util.keystr(path[-2:], simple=True, separator=":") if leaf.ndim else "step"
+        for path, leaf in jax.tree.leaves_with_path(state)
+    ]
 
 
 def _arrays(state: State, best: Weights) -> dict[str, dict[str, Any]]:
-    return {"state": _named(state), "best": best}
+    return {"state": dict(zip(_names(state), jax.tree.leaves(state), strict=True)), "best": best}
 
 
 @jax.jit

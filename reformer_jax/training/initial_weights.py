@@ -12,7 +12,7 @@ from reformer_jax.model.network import Weights
 from reformer_jax.sharding import Placement
 
 Vectors = Mapping[str, Float[np.ndarray, " glove"]]
-_FEATURE_KERNEL = "encoder.embedding.from_feature.kernel"
+_INPUT_KERNELS = ("encoder.embedding.from_feature.kernel", "encoder.embedding.from_label.kernel")
 
 
 def glove_words(words: Iterable[str], labels: Iterable[str]) -> set[str]:
@@ -33,11 +33,10 @@ def initial_weights(
     blueprint = card.blueprint()
     shapes = blueprint.shapes()
     previous = dict(previous)
-    if previous and _FEATURE_KERNEL in shapes:
-        kernel = shapes[_FEATURE_KERNEL]
-        if np.shape(previous.get(_FEATURE_KERNEL, ())) != kernel.shape:
+    for name in _INPUT_KERNELS:
+        if previous and name in shapes and np.shape(previous.get(name, ())) != shapes[name].shape:
             # A new input starts silent, so the encoder begins as the function that it was trained to be.
-            previous[_FEATURE_KERNEL] = np.zeros(kernel.shape, np.float32)
+            previous[name] = np.zeros(shapes[name].shape, np.float32)
     if {name: array.shape for name, array in previous.items()} == {
         name: x.shape for name, x in shapes.items()
     }:

@@ -50,8 +50,7 @@ def _lease(workdir: epath.Path) -> Iterator[None]:
             return None
         except Exception as error:  # gcsfs has kinds of its own.
             raise UserError(
-                f"Cannot read {workdir}: {error}. Check the bucket's name and this machine's credentials, "
-                "and that reformer-jax[gcs] is installed."
+                f"Cannot read {workdir}: {error}. Check the bucket's name and this machine's credentials."
             ) from error
 
     def write() -> bytes:

@@ -102,7 +102,7 @@ class Loop:
             placement.put_rows(np.full(len(placement.local_rows(placement.size)), on)) for on in (False, True)
         ]
         batches = stack.enter_context(
-            contextlib.closing(prefetch(self.feed, progress.step, self.stage.steps))
+            contextlib.closing(prefetch(self.feed, progress.step, self.stage.steps, self.feed.readers))
         )
         trace = stack.enter_context(contextlib.ExitStack())
         self._validate_if_owed()

@@ -53,7 +53,10 @@ def plan_stages(
     """
     architecture = start.config if start else config.model
     architecture = dataclasses.replace(
-        architecture, dropout=config.model.dropout, input_dropout=config.model.input_dropout
+        architecture,
+        dropout=config.model.dropout,
+        input_dropout=config.model.input_dropout,
+        max_words=max(architecture.max_words, config.model.max_words),
     )
     card = dataclasses.replace(
         start or Card(architecture),
@@ -79,6 +82,10 @@ def plan_stages(
         if not steps:
             continue
         _check_batch(name, settings, devices)
+        if config.freeze_encoder and name != "relations" and not stages and start is None:
+            raise UserError(
+                "freeze_encoder would freeze an untrained encoder. Run the relations stage first, or set init_from."
+            )
         keeps_graph = name != "relations" and "relations" in card.outputs
         keeps_graph = keeps_graph and config.relation_weight > 0 and not config.freeze_encoder
         if keeps_graph and teacher is None:
@@ -135,9 +142,7 @@ def _check_batch(name: str, settings: StageConfig, devices: int) -> None:
 def _check_label_inference(teacher: Card, source: Source, force: bool) -> None:
     if force:
         return
-    remedy = (
-        "--config.inferred_labels.force=True infers labels anyway; --config.relation_weight=0 does without."
-    )
+    remedy = "--config.inferred_labels.force=True infers labels anyway"
     features = teacher.config.use_features and source.has_features
     if features:
         try:
@@ -146,13 +151,14 @@ def _check_label_inference(teacher: Card, source: Source, force: bool) -> None:
             )
         except UserError as error:
             raise UserError(
-                f"Relation labels cannot be inferred across extractors. {error} {remedy}"
+                f"Relation labels cannot be inferred across extractors. {error} {remedy}."
             ) from None
     shared = {*map(label_key, teacher.labels)} & {*map(label_key, source.corpus.labels)}
     if not features and not (teacher.config.use_labels and source.has_labels and shared):
         raise UserError(
             f"The graph data and {source.dataset.path} have only boxes in common, so inferred relation labels "
-            f"would be guesses. Pack both with labels, or both with one extractor's features. {remedy}"
+            f"would be guesses. Pack both with labels, or both with one extractor's features. {remedy}; "
+            "--config.relation_weight=0 does without."
         )
 
 

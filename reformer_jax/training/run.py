@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
@@ -26,6 +27,7 @@ from reformer_jax.model.network import Weights
 from reformer_jax.model_folder import load_model, save_model
 from reformer_jax.sharding import Placement
 from reformer_jax.training import announce
+from reformer_jax.training.held_out import check_held_out
 from reformer_jax.training.inferred_labels import inferred_labels
 from reformer_jax.training.initial_weights import glove_words, initial_weights, name_vector
 from reformer_jax.training.lock import locked
@@ -75,20 +77,22 @@ class Run:
         placement: Placement | None = None,
     ) -> None:
         self.config, self._profile = config, profile
-        folder = epath.Path(workdir or f"runs/{config.name}")
-        self.workdir = folder if files.in_bucket(folder) else folder.expanduser().resolve()
+        folder = files.as_path(workdir or f"runs/{config.name}")
+        self.workdir = folder if files.in_bucket(folder) else folder.resolve()
         self.placement = placement or Placement.of(config.mesh)
         self.dtype = runtime.matmul_dtype(config.precision, self.placement.platform)
-        self.sources = open_sources(config.data, may_generate=config.name.endswith("demo"))
+        self.sources = open_sources(config.data)
         self._start = None
         if config.init_from:
             card, weights = load_model(config.init_from)
             self._start = _Trained(card, weights, weights_digest(weights))
         labels = [name for source in self.sources.values() for name in source.corpus.labels]
         words = [word for source in self.sources.values() for word in source.corpus.words]
-        self._glove = read_glove(config.data.glove, glove_words(words, labels)) if config.data.glove else {}
+        self._glove_file = os.path.expanduser(config.data.glove)
+        self._glove = read_glove(self._glove_file, glove_words(words, labels)) if self._glove_file else {}
         self._glove_labels = [name for name in labels if name_vector(name, self._glove) is not None]
         self.stages = self._plan({})
+        check_held_out(self.stages, config.report_split)
         self._stop = StopRequest()
         self._inferred: PairTargets | None = None
 
@@ -145,7 +149,7 @@ class Run:
             f"data.{role}": source.dataset.fingerprint for role, source in self.sources.items()
         }
         return digests | {
-            "data.glove": _glove_digest(self.config.data.glove),
+            "data.glove": _glove_digest(self._glove_file),
             "init_from": self._start and self._start.digest,
         }
 
@@ -214,7 +218,9 @@ class Run:
     def _validate(self, stage: Stage, weights: Weights) -> tuple[float | None, dict[str, float]]:
         """CIDEr-D picks a captioner; the mean of R@20, R@50 and R@100 picks the first stage's model."""
         evaluator, scores = self._evaluator(stage.card, weights), {}
-        graphs = self.sources["graphs"].held_out("val") if "graphs" in self.sources else None
+        graphs = (
+            self.sources["graphs"].seen_by(stage.card).held_out("val") if "graphs" in self.sources else None
+        )
         if graphs is not None and (
             task := next((t for t in ("sgdet", "predcls") if not obstacle(t, stage.card, graphs)), None)
         ):
@@ -233,7 +239,7 @@ class Run:
         )
         scores: dict[str, float] = {}
         for role, source in self.sources.items():
-            split = source.held_out(name)
+            split = source.seen_by(model.card).held_out(name)
             if split is not None and role == "captions" and "captions" in model.card.outputs:
                 scores |= evaluator.captions(split, model.card.beam_size)
             elif split is not None and role == "graphs":

@@ -3,11 +3,13 @@
 import dataclasses
 import logging
 
+from reformer_jax.card import Card
 from reformer_jax.config import DataConfig
 from reformer_jax.data.corpus import Corpus
 from reformer_jax.data.demo import demo_folders
 from reformer_jax.data.records import Dataset, Split
 from reformer_jax.errors import UserError
+from reformer_jax.inference.fitness import knows_features
 
 _logger = logging.getLogger(__name__)
 
@@ -44,6 +46,15 @@ class Source:
     def has_labels(self) -> bool:
         return bool(self.corpus.labels) and bool(self.train.has_labels.any())
 
+    def seen_by(self, card: Card) -> "Source":
+        """Without its features, if a later stage has trained the model on another extractor's."""
+        if not self.has_features or knows_features(
+            card, self.dataset.feature_dim, self.dataset.feature_source
+        ):
+            return self
+        dataset = self.dataset.without_features()
+        return dataclasses.replace(self, dataset=dataset, train=dataset.split("train"))
+
     def held_out(self, name: str) -> Split | None:
         """The split of that name, if it is there and has this role's annotations."""
         if name not in self.dataset.splits:
@@ -52,11 +63,11 @@ class Source:
         return split if (split.has_graph if self.role == "graphs" else split.caption_counts).any() else None
 
 
-def open_sources(data: DataConfig, may_generate: bool) -> dict[str, Source]:
+def open_sources(data: DataConfig) -> dict[str, Source]:
     """By role. With no data named, the demo's generated scenes."""
     folders = {role: folder for role in ("graphs", "captions") if (folder := getattr(data, role))}
     if not folders:
-        if not may_generate:
+        if not data.generated:
             raise UserError(
                 "This preset needs data. Add --config.data.captions=FOLDER, --config.data.graphs=FOLDER or "
                 "both; docs/data.md shows how to pack them. The demo preset runs without."

@@ -5,6 +5,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
+from reformer_jax import files
 from reformer_jax.config import STAGES, Config
 from reformer_jax.data.batches import CaptionBatches, GraphBatches
 from reformer_jax.data.pairs import PairTargets
@@ -62,6 +63,8 @@ class Feed:
         placement: Placement,
     ) -> None:
         self._placement = placement
+        # A bucket answers slowly, but answers many requests at once.
+        self.readers = 16 if files.in_bucket(stage.source.dataset.path) else 2
         self._captions: CaptionBatches | None = None
         self._graphs: GraphBatches | None = None
         size, seed, source, data = (
@@ -82,7 +85,9 @@ class Feed:
         if graphs and stage.keeps_graph and config.graph_batch_share:
             # One shape, or every caption shape would compile once more for each.
             size = math.ceil(size * config.graph_batch_share)
-            self._graphs = GraphBatches(graphs.train, stage.card, data, size, 1, [seed, 0])
+            self._graphs = GraphBatches(
+                graphs.seen_by(stage.card).train, stage.card, data, size, 1, [seed, 0]
+            )
             self._graph_rows = placement.local_rows(
                 round_up(size, placement.size * stage.config.microbatches)
             )

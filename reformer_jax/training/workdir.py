@@ -9,7 +9,7 @@ from typing import Any
 
 from etils import epath
 
-from reformer_jax import files, hosts
+from reformer_jax import __version__, files, hosts
 from reformer_jax.config import STAGES, Config, flatten
 from reformer_jax.errors import UserError
 from reformer_jax.model.network import Weights
@@ -23,7 +23,15 @@ _REMEDY = "Restore it from a copy, or use another --workdir."
 _VISIBLE_WITHIN_SECONDS = 5
 # These may change between attempts. Paths are judged by the content that they lead to.
 _FREE = {"name", "log_every", "checkpoint_every", "keep_checkpoints", "report_split", "precision"}
-_FREE |= {"mesh.data", "mesh.fsdp", "init_from", "data.captions", "data.graphs", "data.glove"}
+_FREE |= {
+    "mesh.data",
+    "mesh.fsdp",
+    "init_from",
+    "data.captions",
+    "data.graphs",
+    "data.glove",
+    "data.generated",
+}
 _FREE_IN_STAGE = {"epochs", "steps", "microbatches", "validate_every"}
 
 
@@ -71,7 +79,10 @@ class Workdir:
                     f"{self.path} holds a different run: {'; '.join(differences)}. Resume it with its own "
                     f"settings (config.json), or use another --workdir, with --config.init_from to build on it."
                 )
-        files.write_json(record, {"format_version": FORMAT_VERSION, "inputs": inputs, "config": settings})
+        files.write_json(
+            record,
+            {"format_version": FORMAT_VERSION, "release": __version__, "inputs": inputs, "config": settings},
+        )
         files.write_json(self.path / "config.json", settings)
 
     def check_shared(self) -> None:
@@ -98,6 +109,7 @@ class Workdir:
         if not has_work or self._origin(stage.name).get("parent") != parent:
             if has_work:
                 _logger.warning("%s starts again, as a stage before it now has other weights.", stage.name)
+                self._set_model_aside(stage.name)
             self.reopen_stage(stage.name)
             files.remove(folder / "checkpoints")
             names = {kind: getattr(stage.card, kind) for kind in VOCABULARIES}
@@ -119,6 +131,17 @@ class Workdir:
 
     def close_stage(self, stage: str, result: dict[str, Any]) -> None:
         files.write_json(self.path / stage / "result.json", result)
+
+    def _set_model_aside(self, stage: str) -> None:
+        """Copies it, as a bucket cannot rename."""
+        folder, aside = (
+            self.path / stage,
+            self.path / stage / f"model-from-{self._origin(stage)['parent'][:8]}",
+        )
+        if (folder / "model" / CARD_FILE).exists() and not (aside / CARD_FILE).exists():
+            for name in (WEIGHTS_FILE, CARD_FILE):
+                files.write_whole(aside / name, (folder / "model" / name).read_bytes())
+            _logger.warning("Its earlier model is kept in %s.", aside)
 
     def _origin(self, stage: str) -> dict[str, Any]:
         return files.read_json(self.path / stage / "origin.json", _REMEDY)

@@ -10,7 +10,7 @@ from scipy import special
 import reformer_jax
 from reformer_jax import UserError
 from reformer_jax.cli import main
-from reformer_jax.data.records import Dataset
+from reformer_jax.data.records import Dataset, write_dataset
 from reformer_jax.data.regions import to_regions
 from reformer_jax.metrics.captions import score_captions
 from reformer_jax.metrics.graphs import score_graphs
@@ -160,3 +160,22 @@ def test_a_damaged_model_folder_is_named(tiny_run, tmp_path, name, damage, messa
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
     with pytest.raises(UserError, match=message):
         reformer_jax.load(folder)
+
+
+def test_mean_recall_is_over_the_data_s_predicates_and_not_the_model_s(model, scenes, tmp_path):
+    def only_on(scene, split):
+        relations = [relation._replace(predicate="on") for relation in scene.relations]
+        return scene.replace(id=f"{split}-{scene.id}", split=split, relations=relations)
+
+    write_dataset(tmp_path / "d", [only_on(scene, split) for split in ("train", "test") for scene in scenes])
+    recalls = model.evaluate(tmp_path / "d", task="predcls")
+    assert recalls["predcls/mR@20"] == pytest.approx(recalls["predcls/R@20"])
+    assert recalls["predcls/R@20"] > 0
+
+
+def test_precision_can_be_chosen(model, scenes, tiny_run):
+    rounded = reformer_jax.load(tiny_run, precision="bfloat16")
+    best = [each.describe(scenes[5]).relations[0].probability for each in (model, rounded)]
+    assert 0 < abs(best[0] - best[1]) < 0.02
+    with pytest.raises(UserError, match="Use auto, float32 or bfloat16"):
+        reformer_jax.load(tiny_run, precision="half")

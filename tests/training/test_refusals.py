@@ -2,12 +2,13 @@
 
 import dataclasses
 import re
+import sys
 from pathlib import Path
 
 import jax
 import pytest
 
-from reformer_jax import UserError, load_config
+from reformer_jax import UserError, files, load_config
 from reformer_jax.cli import main
 from reformer_jax.config import Config, flatten
 from reformer_jax.config_files import parse_overrides, to_schema
@@ -44,6 +45,7 @@ def compilations():
         ("--config.scst.baseline=best", "Use one of: mean_of_others, greedy"),
         ("--config.scst.learning_rate=1e999", "out of range"),
         ("--config.data.min_word_count=9999", "min_word_count=1"),
+        ("--config.data.graphs=~/no/such", "data.graphs: /.*no/such does not exist"),
         ("--config.init_from=nowhere", "nowhere does not exist"),
         ("--config=joint:huge", "Use one of: demo, small, paper"),
         ("--config=jont", "Give a file's path, or one of: joint, ort, reformer, transformer"),
@@ -71,6 +73,47 @@ def test_every_shipped_config_plans_its_stages(name, preset, tiny_data):
 def test_a_real_preset_needs_data():
     with pytest.raises(UserError, match=r"--config\.data\.captions=FOLDER"):
         Run(to_schema("joint:small"))
+
+
+def test_only_the_demo_preset_generates_data_whatever_the_name(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import reformer_jax\ndef get_config(preset='paper'): return reformer_jax.load_config(f'ort:{preset}')"
+    )
+    mine = to_schema(str(tmp_path / "mine.py"))
+    assert (mine.name, mine.data.generated) == ("mine-paper", False)
+    assert load_config("joint", {"name": "first try"}).data.generated
+
+
+def test_a_run_s_own_config_file_is_a_config(tiny_run, tiny_data):
+    assert to_schema(str(tiny_run / "config.json")) == to_schema(tiny.config(tiny_data))
+
+
+def test_an_untrained_encoder_is_not_frozen(tiny_data):
+    with pytest.raises(UserError, match="untrained encoder"):
+        Run(to_schema(tiny.config(tiny_data, "ort", freeze_encoder=True)))
+
+
+def test_a_bucket_without_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gcsfs", None)
+    with pytest.raises(UserError, match=r"Install the \[gcs\] extra"):
+        files.as_path("gs://b/data")
+
+
+@pytest.mark.parametrize(
+    ("role", "lacking", "message"),
+    [
+        (0, {"labels": None}, "relations but no labels"),
+        (1, {"labels": None, "features": None}, "no features or labels"),
+    ],
+)
+def test_held_out_data_that_cannot_be_scored(role, lacking, message, tiny_data, tmp_path):
+    scenes = generate(0, {"train": 8, "val": 2})
+    write_dataset(
+        tmp_path / "d", (scene.replace(**lacking) if scene.split == "val" else scene for scene in scenes)
+    )
+    data = [tmp_path / "d" if each == role else tiny_data[each] for each in range(2)]
+    with pytest.raises(UserError, match=f"in the val split .*{message}"):
+        Run(to_schema(tiny.config(data)))
 
 
 def test_overrides_are_read_by_the_type_of_their_key():

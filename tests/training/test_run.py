@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import math
 
@@ -5,9 +6,15 @@ import numpy as np
 import pytest
 
 from reformer_jax.card import FIRST_LABEL, FIRST_WORD, Card
+from reformer_jax.config_files import to_schema
+from reformer_jax.data.demo import generate
+from reformer_jax.data.records import write_dataset
+from reformer_jax.inference.fitness import InputWatch
 from reformer_jax.model_folder import load_model
 from reformer_jax.sharding import Placement
 from reformer_jax.training.initial_weights import initial_weights
+from reformer_jax.training.run import Run
+from reformer_jax.training.wiring import Feed
 from tests import tiny
 
 
@@ -68,3 +75,31 @@ def test_growing_a_model_keeps_its_weights_and_takes_new_rows_from_glove():
     assert up @ down == pytest.approx(0, abs=1e-6)
     assert up @ up == pytest.approx(down @ down)
     assert unlisted.std() > 0
+
+
+def test_an_input_that_a_trained_model_lacks_starts_silent():
+    new = Card(tiny.CONFIG, words=("a",), labels=("cat",), predicates=("on",), feature_dim=5)
+    old = dataclasses.replace(
+        new, config=dataclasses.replace(tiny.CONFIG, use_labels=False, use_features=False)
+    )
+    weights = initial_weights(new, tiny.weights(old.blueprint()), {}, 0, Placement.of())
+    regions = tiny.regions([3], 3)
+
+    def embedded(card, weights):
+        return card.blueprint().bind(weights).encoder.embedding(regions)
+
+    np.testing.assert_allclose(
+        embedded(new, weights), embedded(old, tiny.weights(old.blueprint())), atol=1e-6
+    )
+
+
+def test_graph_features_of_another_extractor_are_left_out_of_later_stages(tiny_data, tmp_path):
+    scenes = generate(0, {"train": 8})
+    write_dataset(tmp_path / "d", (scene.replace(feature_source="another") for scene in scenes))
+    run = Run(to_schema(tiny.config((tiny_data[0], tmp_path / "d"), **{"inferred_labels.force": True})))
+    graphs = run.sources["graphs"]
+    for stage, uses_them in zip(run.stages, (True, False, False), strict=True):
+        batch = Feed(run.config, stage, graphs, None, run.placement).local(0).graphs
+        scene = graphs.seen_by(stage.card).held_out("val")[5]
+        assert (batch.regions.features is not None) == (scene.features is not None) == uses_them
+        InputWatch(stage.card).check(scene)
