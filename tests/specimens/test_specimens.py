@@ -1,0 +1,63 @@
+"""What earlier releases stored still opens, and still means the same."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import reformer_jax
+from reformer_jax.data.records import Dataset
+from reformer_jax.data.regions import to_regions
+from reformer_jax.model_folder import load_model
+from tests import tiny
+
+
+@pytest.fixture(autouse=True)
+def unpacked(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_packed_data():
+    assert [len(list(Dataset("graphs").split(name))) for name in ("train", "val", "test")] == [27, 11, 11]
+    scene = Dataset("graphs").split("test")[5]
+    assert (scene.id, scene.labels) == ("generated-0-test-5", ("lamp", "plant", "cup", "shelf", "bag"))
+    assert scene.boxes[4].tolist() == [269, 313, 362, 389]
+    assert scene.relations[0][:3] == (4, "under", 3)
+    assert scene.features[0, :2].tolist() == pytest.approx([-0.3787, -1.038], abs=1e-3)
+    assert Dataset("captions").split("val")[4].captions[0] == "a white dog right of a shelf"
+
+
+def test_a_model_folder():
+    scene = Dataset("graphs").split("test")[5]
+    best = reformer_jax.load("model").describe(scene).relations[0]
+    assert best == (4, "above", 1, pytest.approx(0.53743, abs=1e-4))
+    card, weights = load_model("model")
+
+    def logits(weights):
+        network = card.blueprint().bind(weights)
+        memory = network.decoder.memory(network.encoder(to_regions([scene], card, (1, 5), True)))
+        return network.decoder(memory, tiny.packed([[[2, 3]]], 3)).logits[0, 2, :3]
+
+    np.testing.assert_allclose(jax.jit(logits)(weights), [0.84412, -0.58674, 0.98505], atol=1e-4)
+
+
+def test_a_checkpoint_gives_its_model_and_trains_on():
+    reformer_jax.train(reformer_jax.load_config("run/config.json", {"report_split": "none"}), "run")
+    np.testing.assert_equal(load_model("run"), load_model("model"))
+    reformer_jax.train(reformer_jax.load_config("run/config.json", {"scst.steps": 11}), "run")
+    assert [line["step"] for line in tiny.logged(Path("run"))[-3:]] == [9, 10, 11]
+
+
+@pytest.mark.parametrize("file", ["graphs/reformer_jax.json", "model/model.json", "run/run.json"])
+def test_a_newer_format_is_refused_by_name(file):
+    Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"format_version": 99}))
+    with pytest.raises(
+        reformer_jax.UserError, match=rf"{Path(file).parent}.* has format version 99.*Upgrade"
+    ):
+        reformer_jax.load("model")
+        reformer_jax.train("run/config.json", "run")
