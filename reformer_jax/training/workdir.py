@@ -158,8 +158,8 @@ class Workdir:
 
     def _changed_stages(self, started: Sequence[str], steps: dict[str, int]) -> list[str]:
         differences = []
-        for stage in STAGES[: STAGES.index(started[-1])]:
-            if stage in started and stage not in steps:
+        for place, stage in enumerate(STAGES[: STAGES.index(started[-1])]):
+            if stage in started and stage not in steps and steps.keys() & STAGES[place:]:
                 differences.append(f"{stage} was trained, and is now skipped")
             elif stage in steps and not (self.path / stage / "origin.json").exists():
                 differences.append(f"{stage} was skipped, and would now replace what came after it")

@@ -82,7 +82,7 @@ def install(monkeypatch, root):
         raise AssertionError("a connection was opened")
 
     def key_value_store(path):
-        return {"driver": "file", "path": f"{bucket.local(path)}/"}
+        return {"driver": "file", "path": str(bucket.local(path))}
 
     monkeypatch.setenv("EPATH_USE_TF", "0")
     monkeypatch.setattr(socket.socket, "connect", refuse)

@@ -79,5 +79,6 @@ def assert_same_run(workdir, reference):
 def assert_close_run(workdir, reference):
     """Every loss, reward and validation score of every step."""
     for line, expected in zip(untimed(workdir), untimed(reference), strict=True):
+        assert line.pop("stage") == expected.pop("stage")
         assert line == pytest.approx(expected, abs=1e-4, rel=1e-4)
         assert line["loss"] == pytest.approx(expected["loss"], abs=1e-4, rel=0)

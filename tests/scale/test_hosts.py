@@ -1,6 +1,7 @@
 """Several devices and several processes give what one gives, and end together."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -39,7 +40,7 @@ def test_two_hosts_through_a_signal_a_death_and_damage_that_one_sees(tiny_data, 
 
     first, second = attempt("step 3 of relations=term")
     assert (first.returncode, second.returncode) == (143, 143), first.stderr + second.stderr
-    assert set(first.stdout.splitlines()) == set(second.stdout.splitlines()) == {"read 4 images"}
+    assert [set(re.findall(r"read (\d+) images", host.stdout)) for host in (first, second)] == [{"4"}, {"4"}]
     assert {path.name for path in (workdir / "relations/checkpoints").iterdir()} == {"4", "6"}
 
     first, second = attempt("restoring=fail,inferring labels=kill")

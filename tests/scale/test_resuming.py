@@ -87,7 +87,7 @@ def test_a_bad_loss_and_a_failed_save_stop_a_run_that_then_resumes(
 
     def obstructed(loop, step, metrics):
         if step == 9:
-            (checkpoints / "10.orbax-checkpoint-tmp").write_text("a file where a folder must go")
+            (checkpoints / "10").write_text("a file where a folder must go")
             intruders.append(runs.finish(runs.start(runs.training(tiny_data, workdir))))
         return read(loop, step, metrics)
 
