@@ -7,33 +7,32 @@ from benchmarks import workload
 from reformer_jax.config_files import load_config, to_schema
 from reformer_jax.data.records import write_dataset
 from reformer_jax.training.run import Run
+from reformer_jax.training.signals import StopRequest
 from reformer_jax.training.step import Trainer
 from tests import tiny
 
 
 def test_a_step_compiles_once_a_shape_consumes_its_state_and_can_be_profiled(
-    tiny_data, tmp_path, monkeypatch, caplog
+    tiny_data, tmp_path, monkeypatch
 ):
-    shapes, states, make_step = [], [], Trainer.step.func
+    shapes, states, traces, call, step = [], [], [], StopRequest.call, Trainer._step
 
-    def watched(trainer):
-        step = trainer.__dict__.setdefault("watched", make_step(trainer))
+    def watched(stop, jitted, state, batch, *rest):
+        shapes.append(tuple(leaf.shape for leaf in jax.tree.leaves(batch)))
+        states.append(state)
+        with jax.transfer_guard("disallow"):
+            return call(stop, jitted, state, batch, *rest)
 
-        def call(state, batch, *rest):
-            shapes.append(tuple(leaf.shape for leaf in jax.tree.leaves(batch)))
-            states.append(state)
-            with jax.transfer_guard("disallow"), jax.log_compiles():
-                return step(state, batch, *rest)
-
-        return call
-
-    monkeypatch.setattr(Trainer, "step", property(watched))
+    monkeypatch.setattr(
+        StopRequest, "call", lambda *given, **static: (call if static else watched)(*given, **static)
+    )
+    monkeypatch.setattr(Trainer, "_step", lambda *given: traces.append(None) or step(*given))
     settings = {"data.buckets": 2, "relations.steps": 24, "relations.batch_size": 4, "report_split": "none"}
+    settings["checkpoint_every"] = 24  # A save in the background keeps its state from being consumed.
     Run(to_schema(tiny.config((tiny_data[0], ""), **settings)), tmp_path, profile=True).train()
 
-    compiled = [message for message in caplog.messages if message.startswith("Compiling jit(_step)")]
     assert len(shapes) == 24
-    assert len(compiled) == len(set(shapes)) == 2
+    assert len(traces) == len(set(shapes)) == 2
     assert all(array.is_deleted() for state in states for array in state.weights.values())
     assert list((tmp_path / "tensorboard" / "relations").rglob("*.xplane.pb"))
 
