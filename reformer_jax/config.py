@@ -32,6 +32,7 @@ class ModelConfig:
     tie_embeddings: bool = False
 
     use_features: bool = True
+    standardize_features: bool = False
     use_boxes: bool = False
     use_labels: bool = False
     box_width: int = _within(100, 1)

@@ -17,6 +17,7 @@ SMALL = {
     "model.box_width": 64,
     "model.label_width": 128,
     "model.tie_embeddings": True,
+    "model.standardize_features": True,
     "data.min_word_count": 4,
     "data.max_regions": 32,
     "data.buckets": 2,

@@ -42,7 +42,7 @@ def read_traffic(hlo: str) -> Traffic:
                 chains.update(chain)
             elif branches := _BRANCHES.search(line):
                 options = [walk(name, in_loop) for name in re.findall(r"%([\w.-]+)", branches[0])]
-                sent += max(options, key=collections.Counter.total)
+                sent += max(options, key=lambda option: option.total())
             else:
                 for name in _CALLED.findall(line):
                     sent += walk(name, in_loop or operation == "while")

@@ -12,6 +12,19 @@ from reformer_jax.model.layers import FeedForward, Parts
 from reformer_jax.model.noise import NO_NOISE
 
 LABEL_STD = 0.5
+STANDARDIZER = "encoder.embedding.standardize."  # The prefix of its weights, which no stage trains.
+
+
+class Standardizer(nnx.Module):
+    """Centres and scales each channel. A hidden feature is all zeros, and stays so."""
+
+    def __init__(self, feature_dim: int) -> None:
+        self.mean = nnx.Param(jnp.zeros(feature_dim))
+        self.scale = nnx.Param(jnp.ones(feature_dim))
+
+    def __call__(self, features: Float[Array, "*regions feature"]) -> Float[Array, "*regions feature"]:
+        is_given = features.any(axis=-1, keepdims=True)
+        return jnp.where(is_given, (features - self.mean[...]) * self.scale[...], 0)
 
 
 class RegionEmbedding(nnx.Module):
@@ -27,6 +40,8 @@ class RegionEmbedding(nnx.Module):
         self.config = config
         if config.use_features:
             self.from_feature = parts.linear(feature_dim, config.width, bias=False)
+            if config.standardize_features:
+                self.standardize = Standardizer(feature_dim)
         if config.use_boxes:
             self.box = FeedForward(parts, 9, config.box_width, config.box_width)
             self.from_box = parts.linear(config.box_width, config.width, bias=False)
@@ -37,7 +52,8 @@ class RegionEmbedding(nnx.Module):
     def __call__(self, regions: Regions) -> Float[Array, "batch regions width"]:
         v = jnp.broadcast_to(self.bias[...], (*regions.mask.shape, self.config.width))
         if self.config.use_features and regions.features is not None:
-            v += self.from_feature(regions.features)
+            standardize = self.config.standardize_features
+            v += self.from_feature(self.standardize(regions.features) if standardize else regions.features)
         if self.config.use_boxes:
             # Centred and spread, or the box would start out far fainter than the other inputs.
             v += self.from_box(self.box(4 * geometry.box_vector(regions.boxes) - 2, NO_NOISE))

@@ -8,8 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from reformer_jax.card import FIRST_LABEL, FIRST_WORD, Card, label_key
+from reformer_jax.data.records import Split
+from reformer_jax.model.embedding import STANDARDIZER
 from reformer_jax.model.network import Weights
 from reformer_jax.sharding import Placement
+from reformer_jax.training.feature_statistics import feature_statistics
 
 Vectors = Mapping[str, Float[np.ndarray, " glove"]]
 _INPUT_KERNELS = ("encoder.embedding.from_feature.kernel", "encoder.embedding.from_label.kernel")
@@ -27,9 +30,12 @@ def name_vector(name: str, glove: Vectors) -> Float[np.ndarray, " glove"] | None
 
 
 def initial_weights(
-    card: Card, previous: Weights, glove: Vectors, seed: int, placement: Placement
+    card: Card, previous: Weights, glove: Vectors, seed: int, placement: Placement, data: Split | None = None
 ) -> Weights:
-    """`card` may have more inputs, words, labels and predicates than the model of `previous`."""
+    """`card` may have more inputs, words, labels and predicates than the model of `previous`.
+
+    Features that are new to the model are standardised as they occur in `data`.
+    """
     blueprint = card.blueprint()
     shapes = blueprint.shapes()
     previous = dict(previous)
@@ -37,6 +43,9 @@ def initial_weights(
         if previous and name in shapes and np.shape(previous.get(name, ())) != shapes[name].shape:
             # A new input starts silent, so the encoder begins as the function that it was trained to be.
             previous[name] = np.zeros(shapes[name].shape, np.float32)
+    mean = f"{STANDARDIZER}mean"
+    if data and mean in shapes and np.shape(previous.get(mean, ())) != shapes[mean].shape:
+        previous |= feature_statistics(data, card.config.width)
     if {name: array.shape for name, array in previous.items()} == {
         name: x.shape for name, x in shapes.items()
     }:

@@ -96,9 +96,9 @@ def plan_stages(
         if name == "relations" or (keeps_graph and config.graph_batch_share and "graphs" in sources):
             card = _with_graphs(card, sources["graphs"], config)
         if name != "relations" and all(stage.name == "relations" for stage in stages):
-            words = source.corpus.frequent_words(config.data.min_word_count)
+            frequent = source.corpus.frequent_words(config.data.min_word_count)
             card = dataclasses.replace(
-                card, words=_extended(card.words, words), outputs=_extended(card.outputs, ["captions"])
+                card, words=_extended(card.words, frequent), outputs=_extended(card.outputs, ["captions"])
             )
             _check_vocabulary(card, source, config)
         if names := (stored or {}).get(name):
@@ -197,9 +197,9 @@ def _with_inputs(
 
 
 def _with_graphs(card: Card, graphs: Source, config: Config) -> Card:
-    names_boxes = card.config.use_features and graphs.has_features and graphs.corpus.labels
-    names_boxes = names_boxes and (
-        config.data.hide_labels or not (card.config.use_labels and graphs.has_labels)
+    trains_unlabelled = config.data.hide_labels or not (card.config.use_labels and graphs.has_labels)
+    names_boxes = (
+        card.config.use_features and graphs.has_features and graphs.corpus.labels and trains_unlabelled
     )
     return dataclasses.replace(
         _with_labels(card, graphs.corpus.labels),

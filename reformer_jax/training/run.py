@@ -150,7 +150,7 @@ class Run:
         }
         return digests | {
             "data.glove": _glove_digest(self._glove_file),
-            "init_from": self._start and self._start.digest,
+            "init_from": self._start.digest if self._start else None,
         }
 
     def _stage(
@@ -180,6 +180,7 @@ class Run:
                 self._glove,
                 stage_seed(config, stage.name),
                 self.placement,
+                stage.source.train,
             ),
             validate=lambda weights: self._validate(stage, weights),
             stop=self._stop,

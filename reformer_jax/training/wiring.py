@@ -10,6 +10,7 @@ from reformer_jax.config import STAGES, Config
 from reformer_jax.data.batches import CaptionBatches, GraphBatches
 from reformer_jax.data.pairs import PairTargets
 from reformer_jax.data.regions import round_up
+from reformer_jax.model.embedding import STANDARDIZER
 from reformer_jax.sharding import Placement
 from reformer_jax.training.objectives import Batches, Objective
 from reformer_jax.training.optimizer import learning_rate, optimizer
@@ -46,7 +47,7 @@ def make_trainer(
         objective,
         optimizer(stage.config, schedule),
         schedule,
-        frozen,
+        (*frozen, STANDARDIZER),
         stage.config.microbatches,
     )
 

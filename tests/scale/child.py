@@ -43,7 +43,7 @@ def reach(moment):
 
 
 def note_read(split, indices):
-    if split.name == "train":
+    if split.name == "train" and len(indices) <= 8:  # Not the one sample that standardises features.
         print(f"read {len(indices)} images", flush=True)
     return ""
 
