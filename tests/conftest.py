@@ -41,6 +41,18 @@ def pytest_unconfigure():
         shutil.rmtree(os.environ["REFORMER_JAX_CACHE"], ignore_errors=True)
 
 
+@pytest.fixture(autouse=True)
+def no_real_bucket(monkeypatch):
+    """A stand-in that has slipped must fail its test, before a cloud client looks for credentials or a host."""
+    from etils.epath import backend
+
+    def refuse(name):
+        pytest.fail(f"a test reached for a real {name} file system")
+
+    monkeypatch.setenv("EPATH_USE_TF", "0")
+    monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", refuse)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public data sets that some tests compare against."""

@@ -214,7 +214,7 @@ def test_a_bucket_is_only_copied_to_and_gets_its_manifest_last(tmp_path, monkeyp
 
     from reformer_jax.data import writing
 
-    monkeypatch.setattr(writing, "epath", type("epath", (), {"Path": lambda _: Bucket(tmp_path)}))
+    monkeypatch.setattr(writing, "as_path", lambda _: Bucket(tmp_path))
     write_dataset("gs://bucket/data", numbered(2))
     assert written[-1] == "reformer_jax.json" and written[0].startswith("scenes_")
     failing.append("dataset_info.json")
