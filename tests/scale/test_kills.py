@@ -38,7 +38,7 @@ def test_twenty_random_kills_change_no_bit(tiny_data, tiny_run, tmp_path):
     while True:
         workdir = tmp_path / str(finished)
         process = runs.start(runs.training(tiny_data, workdir))
-        changes, seen = draw.randint(1, 14), _listing(workdir)
+        changes, seen = draw.randint(1, 50), _listing(workdir)
         while kills < 20 and process.poll() is None and changes:
             time.sleep(draw.uniform(0, 0.1))
             before, seen = seen, _listing(workdir)
