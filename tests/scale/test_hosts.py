@@ -77,11 +77,15 @@ def test_hosts_that_disagree_are_refused(flag, message, tiny_data, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("host", "message"), [(0, "Cannot write"), (1, "Saving a checkpoint")])
+@pytest.mark.parametrize(
+    ("host", "message"), [(0, "Cannot write|Saving a checkpoint"), (1, "Saving a checkpoint")]
+)
 def test_a_full_disk_on_one_host_ends_both(host, message, tiny_data, tmp_path):
+    """On the leading host, the log and a save in the background race to fail."""
     mishaps = ["step 9 of relations=full disk" * (each == host) for each in range(2)]
     results = runs.on_two_hosts(runs.training(tiny_data, tmp_path, **ONLY_RELATIONS), mishaps)
-    assert results[host].returncode == 2 and message in results[host].stderr, results[host].stderr
+    assert results[host].returncode == 2, results[host].stderr
+    assert re.search(f"error: ({message})", results[host].stderr), results[host].stderr
     assert results[1 - host].returncode != 0
     assert (tmp_path / "relations/checkpoints/4").exists()
     assert not (tmp_path / "relations/checkpoints/10").exists()
