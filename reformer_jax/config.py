@@ -33,6 +33,7 @@ class ModelConfig:
 
     use_features: bool = True
     standardize_features: bool = False
+    feature_dropout: float = _within(0.0, 0, 0.99)
     use_boxes: bool = False
     use_labels: bool = False
     box_width: int = _within(100, 1)

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from reformer_jax.model import geometry
 from reformer_jax.model.inputs import Regions
 from reformer_jax.model.layers import FeedForward, Parts
-from reformer_jax.model.noise import NO_NOISE
+from reformer_jax.model.noise import NO_NOISE, Noise
 
 LABEL_STD = 0.5
 STANDARDIZER = "encoder.embedding.standardize."  # The prefix of its weights, which no stage trains.
@@ -49,11 +49,13 @@ class RegionEmbedding(nnx.Module):
             self.label_table = parts.table(labels, config.label_width, LABEL_STD)
             self.from_label = parts.linear(config.label_width, config.width, bias=False)
 
-    def __call__(self, regions: Regions) -> Float[Array, "batch regions width"]:
+    def __call__(self, regions: Regions, noise: Noise = NO_NOISE) -> Float[Array, "batch regions width"]:
         v = jnp.broadcast_to(self.bias[...], (*regions.mask.shape, self.config.width))
         if self.config.use_features and regions.features is not None:
-            standardize = self.config.standardize_features
-            v += self.from_feature(self.standardize(regions.features) if standardize else regions.features)
+            features = regions.features
+            if self.config.standardize_features:
+                features = self.standardize(features)
+            v += self.from_feature(noise.dropout(features, self.config.feature_dropout))
         if self.config.use_boxes:
             # Centred and spread, or the box would start out far fainter than the other inputs.
             v += self.from_box(self.box(4 * geometry.box_vector(regions.boxes) - 2, NO_NOISE))

@@ -80,7 +80,7 @@ class Encoder(nnx.Module):
 
     def __call__(self, regions: Regions, noise: Noise = NO_NOISE) -> Encoded:
         config = self.config
-        x = embedded = noise.dropout(self.embedding(regions), config.input_dropout)
+        x = embedded = noise.dropout(self.embedding(regions, noise), config.input_dropout)
         if config.region_order != "none":
             ranks = geometry.region_ranks(regions.boxes, regions.mask, config.region_order)
             x += position_encoding(ranks, ranks.shape[1], config.width)

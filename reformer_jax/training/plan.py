@@ -56,6 +56,7 @@ def plan_stages(
         architecture,
         dropout=config.model.dropout,
         input_dropout=config.model.input_dropout,
+        feature_dropout=config.model.feature_dropout,
         max_words=max(architecture.max_words, config.model.max_words),
     )
     card = dataclasses.replace(
