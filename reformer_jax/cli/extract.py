@@ -11,6 +11,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--boxes", metavar="F", help="a file of boxes to pool features for, in place of detections")
     add("--sizes", metavar="F", help="image sizes, or the folder of photographs, if --boxes has none")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do part I of N, counting from 0")
+    add(
+        "--features",
+        choices=("detr", "dinov2"),
+        default="detr",
+        help="the network to pool them from; the shipped model needs dinov2 (default: %(default)s)",
+    )
     add("--size", type=int, default=320, help="resize to about SIZE x SIZE pixels (default: %(default)s)")
     add("--batch-size", type=int, metavar="N", help="default: 1 on a CPU, otherwise 16")
     add("--weights", metavar="FOLDER", help="a local copy of facebook/detr-resnet-50")
@@ -27,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     enable_compilation_cache()
     photos = find_photos(args.photos)
     boxes = read_regions(args.boxes, args.sizes) if args.boxes else None
-    detector = Detector(args.weights, size=args.size)
+    detector = Detector(args.weights, size=args.size, features=args.features)
     skipped = extract(detector, photos, args.out, boxes=boxes, shard=args.shard, batch_size=args.batch_size)
     return 2 if skipped else 0
 

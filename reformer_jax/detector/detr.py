@@ -1,30 +1,14 @@
-"""DETR's detection head (Carion et al. 2020) for inference: a feature map in, a fixed set of boxes out."""
+"""DETR (Carion et al. 2020) for inference: a head that makes a fixed set of boxes from a feature map."""
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, UInt8
 
-from reformer_jax.detector.checkpoint import Checkpoint, Tensors
-
-
-class Linear(nnx.Module):
-    def __init__(self, tensors: Tensors) -> None:
-        weight = tensors["weight"]
-        self.kernel = nnx.Param(weight.reshape(len(weight), -1).T)
-        self.bias = nnx.Param(tensors["bias"])
-
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        return x @ self.kernel.get_value() + self.bias.get_value()
-
-
-class LayerNorm(nnx.Module):
-    def __init__(self, tensors: Tensors) -> None:
-        self.scale = nnx.Param(tensors["weight"])
-        self.bias = nnx.Param(tensors["bias"])
-
-    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        return nnx.standardize(x, epsilon=1e-5) * self.scale.get_value() + self.bias.get_value()
+from reformer_jax.detector.checkpoint import DetrCheckpoint
+from reformer_jax.detector.hub import Tensors
+from reformer_jax.detector.layers import LayerNorm, Linear
+from reformer_jax.detector.resnet import ResNet
 
 
 class Attention(nnx.Module):
@@ -79,7 +63,7 @@ class DecoderLayer(EncoderLayer):
 
 
 class DetrHead(nnx.Module):
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: DetrCheckpoint) -> None:
         tensors = checkpoint.tensors
         self.projection = Linear(tensors / "model.input_projection")
         self.encoder = nnx.List(
@@ -119,6 +103,17 @@ class DetrHead(nnx.Module):
             x = nnx.relu(hidden_layer(x))
         centres, sizes = jnp.split(nnx.sigmoid(last_layer(x)), 2, axis=-1)
         return probabilities, jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
+
+
+class Detr(nnx.Module):
+    def __init__(self, checkpoint: DetrCheckpoint) -> None:
+        self.backbone = ResNet(checkpoint.tensors / "model.backbone.conv_encoder.model")
+        self.head = DetrHead(checkpoint)
+
+    def __call__(self, pixels: UInt8[Array, "batch height width 3"]) -> tuple[Array, Array, Array]:
+        """The backbone's feature map, then what the head makes of it."""
+        feature_map = self.backbone(pixels)
+        return feature_map, *self.head(feature_map)
 
 
 def sine_positions(rows: int, columns: int, width: int) -> Float[np.ndarray, "cells width"]:

@@ -46,13 +46,29 @@ def pool_features(
 ) -> Float[np.ndarray, "regions channels"]:
     """Each channel's root mean square over each box, scaled so that a feature's own is 1.
 
-    A cell counts by the area that it shares with the box, so a feature changes smoothly with its box.
     Squaring keeps what fills only part of a box, such as a shirt's colour, better than a mean does.
     """
+    energy = _box_means(feature_map**2, boxes)
+    return np.sqrt(energy / (energy.mean(axis=1, keepdims=True) + 1e-12))
+
+
+def pool_tokens(
+    patches: Float[np.ndarray, "y x channels"],
+    class_token: Float[np.ndarray, " channels"],
+    boxes: Float[np.ndarray, "regions 4"],
+) -> Float[np.ndarray, "regions 2*channels"]:
+    """The mean of a vision transformer's tokens over each box, then its summary of the whole image."""
+    means = _box_means(patches, boxes)
+    return np.hstack([means, np.broadcast_to(class_token, means.shape)])
+
+
+def _box_means(
+    feature_map: Float[np.ndarray, "y x channels"], boxes: Float[np.ndarray, "regions 4"]
+) -> Float[np.ndarray, "regions channels"]:
+    """A cell counts by the area that it shares with the box, so a mean changes smoothly with its box."""
     rows, columns, channels = feature_map.shape
     shares = _shares(boxes[:, 1::2], rows)[:, :, None] * _shares(boxes[:, 0::2], columns)[:, None, :]
-    energy = shares.reshape(-1, rows * columns).astype(np.float32) @ feature_map.reshape(-1, channels) ** 2
-    return np.sqrt(energy / (energy.mean(axis=1, keepdims=True) + 1e-12))
+    return shares.reshape(-1, rows * columns).astype(np.float32) @ feature_map.reshape(-1, channels)
 
 
 def _shares(spans: Float[np.ndarray, "regions 2"], cells: int) -> Float[np.ndarray, "regions cells"]:

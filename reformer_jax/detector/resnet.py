@@ -1,15 +1,12 @@
 """A bottleneck ResNet (He et al. 2016) for inference. It knows nothing of the detector on top of it."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
-from reformer_jax.detector.checkpoint import Tensors
-
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+from reformer_jax.detector.hub import Tensors
+from reformer_jax.detector.layers import normalized
 
 
 class FoldedConv(nnx.Module):
@@ -58,8 +55,7 @@ class ResNet(nnx.Module):
 
     def __call__(self, pixels: UInt8[Array, "batch height width 3"]) -> Float[Array, "batch y x channels"]:
         """The last stage's feature map, with a cell for every 32 by 32 pixels."""
-        x = (pixels.astype(jnp.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
-        x = nnx.max_pool(nnx.relu(self.stem(x)), (3, 3), (2, 2), ((1, 1), (1, 1)))
+        x = nnx.max_pool(nnx.relu(self.stem(normalized(pixels))), (3, 3), (2, 2), ((1, 1), (1, 1)))
         for block in self.blocks:
             x = block(x)
         return x

@@ -2,13 +2,18 @@ import pytest
 
 from reformer_jax import UserError
 from reformer_jax.detector import Detector
-from reformer_jax.detector.checkpoint import load_checkpoint
-from tests.detector import tiny_detr
+from reformer_jax.detector.checkpoint import DINOV2, load_detr, load_dinov2
+from tests.detector import tiny_detr, tiny_dinov2
 
 
 @pytest.fixture(scope="session")
 def tiny_weights(tmp_path_factory):
     return tiny_detr.save(tmp_path_factory.mktemp("tiny_detr"))
+
+
+@pytest.fixture
+def tiny_dinov2_weights(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv(DINOV2.variable, str(tiny_dinov2.save(tmp_path_factory.mktemp("tiny_dinov2"))))
 
 
 @pytest.fixture(scope="session")
@@ -17,8 +22,16 @@ def detector(tiny_weights):
 
 
 @pytest.fixture(scope="session")
-def real_checkpoint():
+def real_detr():
     try:
-        return load_checkpoint()
+        return load_detr()
     except UserError as error:
         pytest.skip(f"needs DETR's weights: {error}")
+
+
+@pytest.fixture(scope="session")
+def real_dinov2():
+    try:
+        return load_dinov2()
+    except UserError as error:
+        pytest.skip(f"needs DINOv2's weights: {error}")

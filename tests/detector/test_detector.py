@@ -106,3 +106,6 @@ def test_every_shape_lands_in_one_of_five_buckets(width, height):
     bucket = Recipe().input_size(width, height)
     assert bucket in [(320, 320), (384, 256), (256, 384), (480, 224), (224, 480)]
     assert (bucket[0] - bucket[1]) * (width - height) >= 0
+    for_dinov2 = Recipe().input_size(width, height, "dinov2")
+    assert for_dinov2 in [(238, 238), (294, 196), (196, 294), (364, 154), (154, 364)]
+    assert np.sign(for_dinov2[0] - for_dinov2[1]) == np.sign(bucket[0] - bucket[1])

@@ -9,6 +9,7 @@ from reformer_jax import Scene, UserError, cli, runtime
 from reformer_jax.detector import Detector
 from reformer_jax.detector.extraction import extract
 from reformer_jax.detector.journal import open_journal
+from reformer_jax.detector.recipe import extract_command
 from reformer_jax.formats.scene_file import read_scenes, write_scenes
 from tests.detector.tiny_detr import picture
 
@@ -146,3 +147,11 @@ def test_ambiguous_ids_are_refused_before_anything_is_written(detector, photos, 
         with pytest.raises(UserError, match=reason):
             extract(detector, photos + more, out, boxes=boxes)
     assert not out.exists()
+
+
+def test_features_option_is_recorded_and_never_mixed(command, photos, out, tiny_dinov2_weights):
+    assert command(photos[0], "--features", "dinov2") == 0
+    assert command(photos[1]) == 2
+    (scene,) = read_scenes(out)
+    assert "/dinov2=" in scene.feature_source
+    assert extract_command(scene.feature_source) == "reformer-jax extract --features dinov2 --size 64"

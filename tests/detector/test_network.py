@@ -8,7 +8,8 @@ import safetensors.numpy
 
 from reformer_jax import UserError
 from reformer_jax.detector import DEFAULT_SOURCE, Detector
-from reformer_jax.detector.checkpoint import WEIGHTS_VARIABLE, load_checkpoint
+from reformer_jax.detector.checkpoint import DETR, load_detr
+from reformer_jax.detector.detr import Detr
 from reformer_jax.detector.network import Network
 from tests.detector import tiny_detr
 
@@ -29,8 +30,8 @@ REAL_BY_TRANSFORMERS = [
 
 
 def summary(checkpoint):
-    (output,) = Network(checkpoint)([np.asarray(tiny_detr.picture())])
-    return np.hstack([output.boxes, output.probabilities[:, [1, -1]]])[::20]
+    ((_, probabilities, boxes),) = Network(Detr(checkpoint))([np.asarray(tiny_detr.picture())])
+    return np.hstack([boxes, probabilities[:, [1, -1]]])[::20]
 
 
 @pytest.fixture
@@ -39,34 +40,33 @@ def copy(tiny_weights, tmp_path):
 
 
 def test_tiny_weights_match_transformers(tiny_weights):
-    np.testing.assert_allclose(summary(load_checkpoint(tiny_weights)), TINY_BY_TRANSFORMERS, atol=1e-5)
+    np.testing.assert_allclose(summary(load_detr(tiny_weights)), TINY_BY_TRANSFORMERS, atol=1e-5)
 
 
-def test_real_weights_match_transformers(real_checkpoint):
-    assert DEFAULT_SOURCE.endswith(real_checkpoint.digest)
-    np.testing.assert_allclose(summary(real_checkpoint), REAL_BY_TRANSFORMERS, atol=1e-4)
+def test_real_weights_match_transformers(real_detr):
+    assert DEFAULT_SOURCE.endswith(real_detr.tensors.file.digest)
+    np.testing.assert_allclose(summary(real_detr), REAL_BY_TRANSFORMERS, atol=1e-4)
 
 
 def test_environment_names_the_folder_unless_an_argument_does(tiny_weights, tmp_path, monkeypatch):
-    monkeypatch.setenv(WEIGHTS_VARIABLE, str(tiny_detr.save(tmp_path, seed=1)))
-    assert (
-        load_checkpoint().digest == load_checkpoint(tmp_path).digest != load_checkpoint(tiny_weights).digest
-    )
+    monkeypatch.setenv(DETR.variable, str(tiny_detr.save(tmp_path, seed=1)))
+    unnamed, named, other = (load_detr(each).tensors.file.digest for each in (None, tmp_path, tiny_weights))
+    assert unnamed == named != other
 
 
 def test_hub_is_asked_only_for_what_is_not_cached(tiny_weights, monkeypatch):
     def unreachable(*args, **kwargs):
         raise ConnectionError
 
-    monkeypatch.delenv(WEIGHTS_VARIABLE, raising=False)
+    monkeypatch.delenv(DETR.variable, raising=False)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
     monkeypatch.setattr(
         huggingface_hub, "try_to_load_from_cache", lambda _, name, **__: str(tiny_weights / name)
     )
-    assert list(load_checkpoint().class_names) == tiny_detr.CLASSES
+    assert list(load_detr().class_names) == tiny_detr.CLASSES
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
-    with pytest.raises(UserError, match=f"could not download.*{WEIGHTS_VARIABLE}"):
-        load_checkpoint()
+    with pytest.raises(UserError, match=f"could not download.*{DETR.variable}"):
+        load_detr()
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors"])

@@ -9,7 +9,7 @@ from PIL import Image
 from reformer_jax.detector import Detector
 from reformer_jax.formats.photos import find_photos, read_photo
 
-pytestmark = pytest.mark.usefixtures("real_checkpoint")
+pytestmark = pytest.mark.usefixtures("real_detr")
 
 
 @pytest.fixture(scope="module")

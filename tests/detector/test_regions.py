@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reformer_jax.detector.regions import choose_detections, pool_features
+from reformer_jax.detector.regions import choose_detections, pool_features, pool_tokens
 
 FEATURE_MAP = np.random.default_rng(0).random((3, 5, 7), dtype=np.float32)
 
@@ -29,6 +29,15 @@ def test_empty_and_outside_boxes_take_the_nearest_cell():
     cells = FEATURE_MAP[[1, 2, 2], [2, 4, 0]]
     expected = cells / np.sqrt((cells**2).mean(axis=1, keepdims=True))
     np.testing.assert_allclose(pool_features(FEATURE_MAP, boxes), expected, rtol=1e-4)
+
+
+@given(span(5), span(3))
+def test_token_feature_is_a_crops_mean_then_the_class_token(xs, ys):
+    crop = FEATURE_MAP.repeat(4, axis=0).repeat(4, axis=1)[slice(*ys), slice(*xs)]
+    class_token = np.arange(FEATURE_MAP.shape[-1])
+    box = np.array([[xs[0] / 20, ys[0] / 12, xs[1] / 20, ys[1] / 12]])
+    expected = [*crop.mean(axis=(0, 1)), *class_token]
+    np.testing.assert_allclose(pool_tokens(FEATURE_MAP, class_token, box)[0], expected, rtol=1e-4)
 
 
 def test_silent_map_gives_zeros():

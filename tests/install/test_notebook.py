@@ -8,14 +8,15 @@ import pytest
 from nbclient import NotebookClient
 
 from reformer_jax import UserError
-from reformer_jax.detector.checkpoint import load_checkpoint
+from reformer_jax.detector.checkpoint import load_detr, load_dinov2
 
 
 def test_every_cell_runs(tmp_path, monkeypatch):
     try:
-        load_checkpoint()
+        load_detr()
+        load_dinov2()
     except UserError as error:
-        pytest.skip(f"needs DETR's weights: {error}")
+        pytest.skip(f"needs the detector's weights: {error}")
     monkeypatch.delenv("XLA_FLAGS")
     notebook = nbformat.read(Path(__file__).parents[2] / "notebooks" / "quickstart.ipynb", as_version=4)
     NotebookClient(notebook, timeout=1200, resources={"metadata": {"path": tmp_path}}).execute()

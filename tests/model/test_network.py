@@ -165,6 +165,21 @@ def test_dropout_has_its_rate_keeps_the_mean_and_is_independent_between_draws():
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.01
 
 
+def test_feature_dropout_hides_channels_in_training_only():
+    regions = tiny.regions([4, 4], 4)
+
+    def embedded(rate, noise, features=regions.features):
+        blueprint = tiny.blueprint(feature_dropout=rate)
+        embedding = blueprint.bind(tiny.weights(blueprint)).encoder.embedding
+        return embedding(Regions(regions.boxes, regions.mask, regions.labels, features), noise)
+
+    kept = np.asarray(Noise(jnp.uint32(3)).dropout(jnp.ones(regions.features.shape), 0.5))
+    np.testing.assert_allclose(
+        embedded(0.5, Noise(jnp.uint32(3))), embedded(0, Noise(), regions.features * kept), atol=1e-5
+    )
+    np.testing.assert_array_equal(embedded(0.5, Noise()), embedded(0, Noise()))
+
+
 def test_uniform_numbers_never_reach_the_ends():
     low, high = uniform(jnp.array([0, 2**32 - 1], jnp.uint32))
     assert 0 < low < high < 1
