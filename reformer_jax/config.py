@@ -118,6 +118,7 @@ class ScstConfig(StageConfig):
 
     samples: int = _within(5, 1)
     baseline: Literal["mean_of_others", "greedy"] = "mean_of_others"
+    encoder_dropout: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

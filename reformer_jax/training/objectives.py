@@ -68,7 +68,8 @@ class Objective:
     ) -> tuple[Float[Array, ""], Metrics]:
         sums: Metrics = {}
         if (batch := batches.captions) is not None:
-            encoded = network.encoder(batch.regions, NO_NOISE if self.self_critical else noise)
+            is_noisy = self.self_critical is None or self.self_critical.encoder_dropout
+            encoded = network.encoder(batch.regions, noise if is_noisy else NO_NOISE)
             memory = network.decoder.memory(encoded)
             if self.self_critical:
                 assert batch.references is not None and table is not None and image_seeds is not None

@@ -22,12 +22,17 @@ from reformer_jax.training.reward import cider_d, through_end
 
 @dataclasses.dataclass(frozen=True)
 class SelfCritical:
-    """The policy-gradient loss. Dropout is off: different masks in the two passes would bias it."""
+    """The policy-gradient loss.
+
+    The decoder has no dropout: different masks in its two passes would bias the gradient. The encoder may,
+    as both passes read one encoding.
+    """
 
     samples: int
     greedy_baseline: bool
     buckets: int
     placement: Placement
+    encoder_dropout: bool = False
 
     def __call__(
         self,

@@ -35,7 +35,7 @@ def make_trainer(
         objective = Objective(
             config.relation_weight,
             config.captions.label_smoothing,
-            SelfCritical(scst.samples, greedy, config.data.buckets, placement)
+            SelfCritical(scst.samples, greedy, config.data.buckets, placement, scst.encoder_dropout)
             if stage.name == "scst"
             else None,
         )

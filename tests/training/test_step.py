@@ -11,6 +11,7 @@ from reformer_jax.config import InferredLabelsConfig, StageConfig
 from reformer_jax.config_files import to_schema
 from reformer_jax.data.batches import Batch
 from reformer_jax.data.pairs import PairTargets
+from reformer_jax.model.noise import Noise
 from reformer_jax.sharding import Placement
 from reformer_jax.training import losses
 from reformer_jax.training.inferred_labels import label_pairs
@@ -67,6 +68,24 @@ def test_microbatches_equal_the_large_batch(stage):
     assert split_metrics == pytest.approx(whole_metrics, abs=1e-5)
     for name in whole:
         np.testing.assert_allclose(split[name], whole[name], atol=1e-5)
+
+
+def test_self_critical_stage_has_dropout_only_if_asked():
+    def metrics(encoder_dropout, **rates):
+        objective = Objective(
+            0.1, self_critical=dataclasses.replace(self_critical(), encoder_dropout=encoder_dropout)
+        )
+        blueprint = dataclasses.replace(BLUEPRINT, config=dataclasses.replace(BLUEPRINT.config, **rates))
+        data, image_seeds = batches(True), np.arange(4, dtype=np.uint32)
+
+        def loss(network, seed):
+            return objective(network, data, objective.counts(data), TABLE, Noise(seed), image_seeds)[1]
+
+        return jax.tree.map(float, tiny.compiled(blueprint, loss)(np.uint32(0)))
+
+    plain = metrics(False)
+    assert metrics(False, dropout=0.5, feature_dropout=0.5) == pytest.approx(plain)
+    assert metrics(True, feature_dropout=0.5)["scst_loss"] != pytest.approx(plain["scst_loss"])
 
 
 def test_frozen_weights_stay():
