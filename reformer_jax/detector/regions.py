@@ -3,6 +3,8 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from reformer_jax.scene import Scene
+
 MIN_REGIONS, MAX_REGIONS = 10, 50
 # The label of the region that covers everything. Grass, snow and water are no class of COCO's.
 WHOLE_IMAGE = "scene"
@@ -12,6 +14,12 @@ _CONFIDENT = 0.5
 _SMALL_AREA, _CONFIDENT_IF_SMALL = 0.01, 0.9
 _DUPLICATE_OVERLAP = 0.7
 _DOUBTFUL_OVERLAP = 0.5
+
+
+def whole_image_box(scene: Scene) -> int | None:
+    """The box that the detector puts around everything, if the scene has one."""
+    first_is_whole = scene.labels and scene.labels[0] == WHOLE_IMAGE
+    return 0 if first_is_whole and np.allclose(scene.boxes[0], [0, 0, scene.width, scene.height]) else None
 
 
 def choose_detections(

@@ -11,10 +11,14 @@ import numpy as np
 
 from reformer_jax.card import FIRST_LABEL, FIRST_PREDICATE, Card
 from reformer_jax.data.regions import kept_boxes, to_regions
+from reformer_jax.detector.regions import whole_image_box
 from reformer_jax.inference import programs
 from reformer_jax.model.network import Weights
 from reformer_jax.scene import Relation, Scene
 from reformer_jax.sharding import Placement
+
+# Everything is "on" the whole image, which says nothing. Its relations rank as a doubtful box's do.
+_WHOLE_IMAGE_SCORE = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Predictor:
                 box_scores[row] = -1
             elif scene.scores is not None:
                 box_scores[row, : len(boxes)] = scene.scores[boxes].clip(min=0)
+            if (whole := whole_image_box(scene)) is not None:
+                box_scores[row, np.flatnonzero(boxes == whole)] = _WHOLE_IMAGE_SCORE
         outputs = self.call(
             programs.predict,
             self.weights,

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
+from reformer_jax.detector.regions import whole_image_box
 from reformer_jax.report import selection, shapes
 from reformer_jax.report.figure import Figure
 from reformer_jax.report.svg import add, add_graph, add_picture
@@ -104,7 +105,7 @@ def _data(explanation: "Explanation", figure: Figure, relations: Sequence[str]) 
     data = {
         "names": figure.names,
         "regions": np.round(figure.picture.regions, 1).tolist(),
-        "whole": selection.whole_image_box(scene),
+        "whole": whole_image_box(scene),
         "fromWords": thousandths(explanation.word_attention),
         "fromBoxes": thousandths(explanation.box_attention),
         "relations": [

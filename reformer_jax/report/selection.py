@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from reformer_jax.detector.regions import WHOLE_IMAGE
+from reformer_jax.detector.regions import whole_image_box
 from reformer_jax.metrics.boxes import iou
 from reformer_jax.scene import Relation, Scene
 
@@ -28,12 +28,6 @@ def printable(text: str) -> str:
 
 def title(scene: Scene) -> str:
     return printable(scene.id) if isinstance(scene.id, str) else f"image {scene.id}"
-
-
-def whole_image_box(scene: Scene) -> int | None:
-    """The box that the detector puts around everything, if the scene has one."""
-    first_is_whole = scene.labels and scene.labels[0] == WHOLE_IMAGE
-    return 0 if first_is_whole and np.allclose(scene.boxes[0], [0, 0, scene.width, scene.height]) else None
 
 
 def choose(scene: Scene) -> tuple[list[int], list[Relation]]:

@@ -70,6 +70,19 @@ def test_the_best_hundred_relations_are_those_of_a_full_sort(model, scenes, tiny
     )
 
 
+def test_the_whole_image_ranks_as_a_doubtful_box(model, scenes):
+    scene = crowded(scenes[0], 6)
+    scene = scene.replace(
+        boxes=[[0, 0, scene.width, scene.height], *scene.boxes[1:]],
+        labels=["scene", *scene.labels[1:]],
+        scores=[1, *scene.scores[1:]],
+    )
+    found, weights = model.describe(scene), [0.25, *scene.scores[1:]]
+    ranks = [r.probability * weights[r.subject] * weights[r.object] for r in found.relations]
+    assert len(ranks) == 30 and (np.diff(ranks) < 1e-6).all()
+    assert found.scores[0] == 1
+
+
 def test_boxes_past_the_limit_are_reported_and_keep_their_numbers(model, scenes, caplog):
     scene = crowded(scenes[0], 40)
     scene = scene.replace(labels=["gnu", *scene.labels[1:]])
