@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from reformer_jax.card import FIRST_LABEL, FIRST_PREDICATE, Card
 from reformer_jax.data.regions import kept_boxes, to_regions
@@ -17,7 +18,7 @@ from reformer_jax.model.network import Weights
 from reformer_jax.scene import Relation, Scene
 from reformer_jax.sharding import Placement
 
-# Everything is "on" the whole image, which says nothing. Its relations rank as a doubtful box's do.
+# Everything is "on" the whole image, which says nothing. With a doubtful box's score, those rank low.
 _WHOLE_IMAGE_SCORE = 0.25
 
 
@@ -52,10 +53,8 @@ class Predictor:
         for row, (scene, boxes) in enumerate(zip(scenes, kept, strict=True)):
             if self._names_boxes(scene):
                 box_scores[row] = -1
-            elif scene.scores is not None:
-                box_scores[row, : len(boxes)] = scene.scores[boxes].clip(min=0)
-            if (whole := whole_image_box(scene)) is not None:
-                box_scores[row, np.flatnonzero(boxes == whole)] = _WHOLE_IMAGE_SCORE
+            elif (scores := _ranking_scores(scene)) is not None:
+                box_scores[row, : len(boxes)] = scores[boxes].clip(min=0)
         outputs = self.call(
             programs.predict,
             self.weights,
@@ -75,7 +74,7 @@ class Predictor:
         return scene.labels is None and "labels" in self.card.outputs
 
     def _scene(self, scene: Scene, kept: np.ndarray, outputs: programs.Outputs, request: Request) -> Scene:
-        caption, relations, labels, scores = None, None, scene.labels, scene.scores
+        caption, relations, labels, scores = None, None, scene.labels, _ranking_scores(scene)
         if outputs.tokens is not None:
             caption = " ".join(self.card.caption_words(outputs.tokens.tolist()))
         if (graph := outputs.graph) is not None:
@@ -107,3 +106,10 @@ class Predictor:
             )
             if probability >= 0
         ]
+
+
+def _ranking_scores(scene: Scene) -> Float[np.ndarray, " boxes"] | None:
+    """The prediction carries these, so that a scorer ranks its relations in the order they are listed."""
+    if scene.scores is None or (whole := whole_image_box(scene)) is None:
+        return scene.scores
+    return np.where(np.arange(len(scene.scores)) == whole, _WHOLE_IMAGE_SCORE, scene.scores)

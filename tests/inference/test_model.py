@@ -80,7 +80,7 @@ def test_the_whole_image_ranks_as_a_doubtful_box(model, scenes):
     found, weights = model.describe(scene), [0.25, *scene.scores[1:]]
     ranks = [r.probability * weights[r.subject] * weights[r.object] for r in found.relations]
     assert len(ranks) == 30 and (np.diff(ranks) < 1e-6).all()
-    assert found.scores[0] == 1
+    np.testing.assert_array_equal(found.scores, weights)  # A scorer ranks by these.
 
 
 def test_boxes_past_the_limit_are_reported_and_keep_their_numbers(model, scenes, caplog):
