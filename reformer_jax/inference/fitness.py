@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from reformer_jax.card import Card
+from reformer_jax.detector.checkpoint import DETR, DINOV2
 from reformer_jax.detector.recipe import extract_command
 from reformer_jax.detector.regions import WHOLE_IMAGE
 from reformer_jax.errors import UserError
@@ -21,14 +22,18 @@ def knows_features(card: Card, dim: int, source: str | None) -> bool:
     )
 
 
-def check_features(card: Card, where: str, dim: int, source: str | None) -> None:
+def check_features(
+    card: Card, where: str, dim: int, source: str | None, otherwise: str = "train on these"
+) -> None:
     """Refuses features from another extractor than the model's, which would give fluent nonsense."""
     if card.config.use_features and not knows_features(card, dim, source):
         command = extract_command(card.feature_source)
         how = f"with `{command}`" if command else "the same way"
+        if command and command == extract_command(source):
+            how += f" and the model's own weights, named in {DETR.variable} or {DINOV2.variable}"
         raise UserError(
             f"{where} has {_describe(dim, source)}, but the model was trained on "
-            f"{_describe(card.feature_dim, card.feature_source)}. Extract them {how}, or train on these."
+            f"{_describe(card.feature_dim, card.feature_source)}. Extract them {how}, or {otherwise}."
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from reformer_jax.card import Card, label_key
 from reformer_jax.config import STAGES, Config, StageConfig
 from reformer_jax.errors import UserError
-from reformer_jax.inference.fitness import check_features
+from reformer_jax.inference.fitness import check_features, knows_features
 from reformer_jax.training.sources import Source
 
 _logger = logging.getLogger(__name__)
@@ -83,6 +83,8 @@ def plan_stages(
         if not steps:
             continue
         _check_batch(name, settings, devices)
+        if start and not config.inferred_labels.force:
+            _check_features(start, source, otherwise="leave init_from out to train a new model")
         if config.freeze_encoder and name != "relations" and not stages and start is None:
             raise UserError(
                 "freeze_encoder would freeze an untrained encoder. Run the relations stage first, or set init_from."
@@ -140,20 +142,21 @@ def _check_batch(name: str, settings: StageConfig, devices: int) -> None:
         )
 
 
+def _check_features(card: Card, source: Source, otherwise: str = "train on these") -> None:
+    if source.has_features:
+        dataset = source.dataset
+        check_features(card, f"data.{source.role}", dataset.feature_dim, dataset.feature_source, otherwise)
+
+
 def _check_label_inference(teacher: Card, source: Source, force: bool) -> None:
     if force:
         return
     remedy = "--config.inferred_labels.force=True infers labels anyway"
+    try:
+        _check_features(teacher, source, otherwise="give the graph data these")
+    except UserError as error:
+        raise UserError(f"Relation labels cannot be inferred across extractors. {error} {remedy}.") from None
     features = teacher.config.use_features and source.has_features
-    if features:
-        try:
-            check_features(
-                teacher, "data.captions", source.dataset.feature_dim, source.dataset.feature_source
-            )
-        except UserError as error:
-            raise UserError(
-                f"Relation labels cannot be inferred across extractors. {error} {remedy}."
-            ) from None
     shared = {*map(label_key, teacher.labels)} & {*map(label_key, source.corpus.labels)}
     if not features and not (teacher.config.use_labels and source.has_labels and shared):
         raise UserError(
@@ -170,7 +173,12 @@ def _with_inputs(
     wanted, dataset, model = config.model, source.dataset, card.config
     if source.has_features and (wanted.use_features or model.use_features):
         if not config.inferred_labels.force:
-            check_features(card, f"data.{source.role}", dataset.feature_dim, dataset.feature_source)
+            _check_features(card, source)
+        elif model.use_features and not knows_features(card, dataset.feature_dim, dataset.feature_source):
+            _logger.warning(
+                "data.%s has another extractor's features, so what the model learned of features is lost.",
+                source.role,
+            )
         card = dataclasses.replace(
             card, feature_dim=dataset.feature_dim, feature_source=dataset.feature_source
         )

@@ -32,7 +32,7 @@ class SelfCritical:
     greedy_baseline: bool
     buckets: int
     placement: Placement
-    encoder_dropout: bool = False
+    encoder_dropout: bool
 
     def __call__(
         self,

@@ -169,3 +169,14 @@ def test_label_inference_without_common_inputs_needs_asking_for(tmp_path, graphs
     with pytest.raises(UserError, match=f"{message}.*inferred_labels.force=True"):
         Run(to_schema(tiny.config(data)))
     assert Run(to_schema(tiny.config(data, **{"inferred_labels.force": True}))).stages[1].keeps_graph
+
+
+def test_fine_tuning_on_other_features_needs_asking_for(tiny_run, tmp_path, caplog):
+    data, start = (
+        ("", packed(tmp_path / "d", feature_source="another")),
+        {"init_from": str(tiny_run / "model")},
+    )
+    with pytest.raises(UserError, match=r"data\.captions has .*'another'.*leave init_from out"):
+        Run(to_schema(tiny.config(data, **start)))
+    Run(to_schema(tiny.config(data, **start, **{"inferred_labels.force": True})))
+    assert "what the model learned of features is lost" in caplog.text

@@ -19,8 +19,10 @@ from reformer_jax.training.ngrams import NgramTable
 from reformer_jax.training.objectives import Batches, Objective
 from reformer_jax.training.optimizer import learning_rate
 from reformer_jax.training.reward import through_end
+from reformer_jax.training.run import Run
 from reformer_jax.training.self_critical import SelfCritical
 from reformer_jax.training.step import Trainer
+from reformer_jax.training.wiring import make_trainer
 from tests import tiny
 
 BLUEPRINT = tiny.blueprint(words=5, dropout=0.0, input_dropout=0.0, encoder_layers=1, decoder_layers=1)
@@ -57,7 +59,7 @@ def one_step(objective, microbatches=1, frozen=()):
 
 
 def self_critical(greedy=False, buckets=1):
-    return SelfCritical(3, greedy, buckets, Placement.of(devices=jax.devices()[:1]))
+    return SelfCritical(3, greedy, buckets, Placement.of(devices=jax.devices()[:1]), False)
 
 
 @pytest.mark.parametrize("stage", ["captions", "scst"])
@@ -68,6 +70,17 @@ def test_microbatches_equal_the_large_batch(stage):
     assert split_metrics == pytest.approx(whole_metrics, abs=1e-5)
     for name in whole:
         np.testing.assert_allclose(split[name], whole[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_dropout_settings_reach_the_self_critical_step(tiny_data, asked):
+    config = to_schema(
+        tiny.config(tiny_data, **{"scst.encoder_dropout": asked, "model.feature_dropout": 0.3})
+    )
+    stage = Run(config).stages[-1]
+    trainer = make_trainer(config, stage, 1, self_critical().placement, jnp.dtype("float32"))
+    assert trainer.objective.self_critical.encoder_dropout == asked
+    assert trainer.blueprint.config.feature_dropout == 0.3
 
 
 def test_self_critical_stage_has_dropout_only_if_asked():
