@@ -1,7 +1,10 @@
 """`reformer-jax extract`: photographs to a scene file of regions and features."""
 
 import argparse
+import logging
 from pathlib import Path
+
+_logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--features",
         choices=("detr", "dinov2"),
-        default="detr",
-        help="the network to pool them from; the shipped model needs dinov2 (default: %(default)s)",
+        help="the network to pool them from; the shipped model needs dinov2 (default: detr)",
     )
     add("--size", type=int, default=320, help="resize to about SIZE x SIZE pixels (default: %(default)s)")
     add("--batch-size", type=int, metavar="N", help="default: 1 on a CPU, otherwise 16")
@@ -33,7 +35,9 @@ def run(args: argparse.Namespace) -> int:
     enable_compilation_cache()
     photos = find_photos(args.photos)
     boxes = read_regions(args.boxes, args.sizes) if args.boxes else None
-    detector = Detector(args.weights, size=args.size, features=args.features)
+    detector = Detector(args.weights, size=args.size, features=args.features or "detr")
+    if not args.features:
+        _logger.info("Pooling DETR's features. For the shipped model, stop and add --features dinov2.")
     skipped = extract(detector, photos, args.out, boxes=boxes, shard=args.shard, batch_size=args.batch_size)
     return 2 if skipped else 0
 

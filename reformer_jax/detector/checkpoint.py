@@ -33,6 +33,7 @@ def load_detr(folder: Folder = None) -> DetrCheckpoint:
         heads = int(config["encoder_attention_heads"]), int(config["decoder_attention_heads"])
         if config.get("dilation") or config.get("activation_function", "relu") != "relu":
             raise ValueError("it has dilation, or no ReLU")
+        _check_heads(config["d_model"], *heads)
     tensors = DETR.tensors(folder)
     classes = len(tensors["class_labels_classifier.bias"]) - 1
     return DetrCheckpoint(tensors, tuple(names.get(index, "N/A") for index in range(classes)), *heads)
@@ -43,4 +44,10 @@ def load_dinov2(folder: Folder = None) -> Dinov2Checkpoint:
         heads, epsilon = int(config["num_attention_heads"]), float(config["layer_norm_eps"])
         if (config["model_type"], config["hidden_act"], config["patch_size"]) != ("dinov2", "gelu", 14):
             raise ValueError("it has another model_type, hidden_act or patch_size")
+        _check_heads(config["hidden_size"], heads)
     return Dinov2Checkpoint(DINOV2.tensors(folder), heads, epsilon)
+
+
+def _check_heads(width: int, *counts: int) -> None:
+    if any(count < 1 or width % count for count in counts):
+        raise ValueError(f"its attention heads do not divide its width, {width}")

@@ -33,7 +33,9 @@ class HubModel:
 
     @property
     def remedy(self) -> str:
-        return f"Give a folder with the {_CONFIG} and {_TENSORS} of {self.name}"
+        return (
+            f"Give a folder with the {_CONFIG} and {_TENSORS} of {self.name}, as with {self.variable}=FOLDER"
+        )
 
     @contextlib.contextmanager
     def config(self, folder: Folder) -> Iterator[dict[str, Any]]:
@@ -41,7 +43,9 @@ class HubModel:
         path = self._file(_CONFIG, folder)
         try:
             yield json.loads(path.read_bytes())
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        except OSError as error:
+            raise UserError(f"{path} cannot be read ({error.strerror}). {self.remedy}.") from error
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"{path} does not describe {self.name} ({error!r}). {self.remedy}.") from error
 
     def tensors(self, folder: Folder) -> "Tensors":

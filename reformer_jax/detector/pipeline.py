@@ -28,7 +28,7 @@ _READERS = 4
 
 
 class Detector:
-    """DETR ResNet-50.
+    """DETR ResNet-50's boxes and labels, with features from DETR itself or from DINOv2.
 
     Args:
         weights: A folder with `config.json` and `model.safetensors`. By default the folder named in

@@ -109,3 +109,19 @@ def test_every_shape_lands_in_one_of_five_buckets(width, height):
     for_dinov2 = Recipe().input_size(width, height, "dinov2")
     assert for_dinov2 in [(238, 238), (294, 196), (196, 294), (364, 154), (154, 364)]
     assert np.sign(for_dinov2[0] - for_dinov2[1]) == np.sign(bucket[0] - bucket[1])
+
+
+@pytest.mark.parametrize(
+    ("features", "recorded"),
+    [
+        ("detr", [1.225, 1.582, 0.157, 0.281, 0.575, 0.86, 0.0]),
+        ("dinov2", [0.153, 0.009, -0.721, 0.67, 1.308, -2.055]),
+    ],
+)
+def test_version_1_of_the_recipe_never_changes(tiny_weights, tiny_dinov2_weights, features, recorded):
+    """Stored models were trained on its features. Other resizing or pooling needs a new version."""
+    boxed = Scene(id=0, width=96, height=64, boxes=[[10, 5, 55, 40]])
+    (scene,) = Detector(tiny_weights, size=64, features=features).pool([(picture(), boxed)])
+    (feature,) = scene.features
+    assert "/v1/" in scene.feature_source
+    np.testing.assert_allclose(feature[:: len(feature) // 6], recorded, atol=5e-3)

@@ -77,7 +77,9 @@ def test_source_rebuilds_the_detector_from_the_same_weights_only(
         Detector.from_source(source, tiny_weights)
 
 
-@pytest.mark.parametrize("change", [{"patch_size": 16}, {"model_type": "vit"}, {"num_attention_heads": None}])
+@pytest.mark.parametrize(
+    "change", [{"patch_size": 16}, {"model_type": "vit"}, *({"num_attention_heads": n} for n in (None, 0, 5))]
+)
 def test_another_network_is_refused(tmp_path, change):
     path = tiny_dinov2.save(tmp_path) / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))

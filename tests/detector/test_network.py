@@ -75,7 +75,7 @@ def test_missing_or_damaged_file_is_named(copy, name, content):
     (copy / name).unlink()
     if content is not None:
         (copy / name).write_bytes(content)
-    with pytest.raises(UserError, match=name):
+    with pytest.raises(UserError, match=f"{name}.*{DETR.variable}"):
         Detector(copy)
 
 
@@ -87,8 +87,12 @@ def test_missing_tensor_is_named(copy):
         Detector(copy)
 
 
-def test_variant_with_the_same_tensors_is_refused(copy):
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"dilation": True}, "dilation"), ({"decoder_attention_heads": 3}, "do not divide")],
+)
+def test_variant_with_the_same_tensors_is_refused(copy, change, reason):
     config = json.loads((copy / "config.json").read_text())
-    (copy / "config.json").write_text(json.dumps(config | {"dilation": True}))
-    with pytest.raises(UserError, match="dilation"):
+    (copy / "config.json").write_text(json.dumps(config | change))
+    with pytest.raises(UserError, match=reason):
         Detector(copy)

@@ -55,13 +55,14 @@ def test_labelled_boxes_are_found(real_data, photos, count, size):
 
 
 @pytest.mark.slow
-def test_small_soft_copies_give_nearly_the_same_features(photos):
+@pytest.mark.parametrize("features", ["detr", "dinov2"])
+def test_small_soft_copies_give_nearly_the_same_features(photos, real_dinov2, features):
     def soft_copy(photo):
         image = read_photo(photo)
         size = [round(side * 224 / min(image.size)) for side in image.size]
         return image.resize((224, 224), Image.Resampling.BILINEAR).resize(size)
 
-    detector = Detector()
+    detector = Detector(features=features)
     sharp = list(detector.detect(photos, batch_size=1))
     soft = list(detector.pool(zip(map(soft_copy, photos), sharp, strict=True), batch_size=1))
     regions = np.hstack(
@@ -70,5 +71,5 @@ def test_small_soft_copies_give_nearly_the_same_features(photos):
     wholes = cosines(*([scene.features[0] for scene in scenes] for scenes in (sharp, soft)))
     others = wholes[~np.eye(len(wholes), dtype=bool)]
     for name, values in {"whole images": wholes.diagonal(), "regions": regions, "unrelated": others}.items():
-        print(f"\nmean cosine, {name}: {values.mean():.2f}", end="")
+        print(f"\n{features}, mean cosine, {name}: {values.mean():.2f}", end="")
     assert (wholes.argmax(axis=1) == np.arange(len(wholes))).all() and regions.mean() > 0.9

@@ -61,6 +61,7 @@ def save(folder, seed=0):
 
     config = {
         "id2label": dict(enumerate(CLASSES)),
+        "d_model": _WIDTH,
         "encoder_attention_heads": 2,
         "decoder_attention_heads": 4,
     }
