@@ -1,0 +1,50 @@
+"""A model and the extractor that its card names."""
+
+import dataclasses
+
+import pytest
+
+from reformer_jax import UserError, load
+from reformer_jax.detector import Detector
+from reformer_jax.detector.checkpoint import DETR, DINOV2
+from reformer_jax.model_folder import load_model, save_model
+from tests import tiny
+from tests.detector import tiny_dinov2
+from tests.detector.tiny_detr import picture
+
+
+@pytest.fixture
+def with_dinov2(tiny_weights, tiny_dinov2_weights, monkeypatch):
+    monkeypatch.setenv(DETR.variable, str(tiny_weights))
+    return Detector(size=64, features="dinov2")
+
+
+@pytest.fixture
+def model(tiny_run, with_dinov2, tmp_path):
+    card = dataclasses.replace(
+        load_model(tiny_run)[0], feature_dim=2 * tiny_dinov2.WIDTH, feature_source=with_dinov2.feature_source
+    )
+    save_model(tmp_path / "model", card, tiny.weights(card.blueprint()))
+    return load(tmp_path / "model")
+
+
+def test_a_photograph_is_extracted_as_the_training_data_was(model, with_dinov2):
+    direct, by_hand = model.describe(picture()), model.describe(next(with_dinov2.detect([picture()])))
+    assert direct.relations and (direct.caption, direct.relations) == (by_hand.caption, by_hand.relations)
+
+
+def test_features_of_other_weights_are_refused_with_the_variable(model, tmp_path, monkeypatch):
+    monkeypatch.setenv(DINOV2.variable, str(tiny_dinov2.save(tmp_path, seed=1)))
+    (scene,) = Detector(size=64, features="dinov2").detect([picture()])
+    with pytest.raises(UserError, match=f"own weights.*{DINOV2.variable}"):
+        model.describe(scene)
+
+
+def test_the_shipped_model_names_the_options_that_make_its_features(detector):
+    with pytest.raises(UserError, match="`reformer-jax extract --features dinov2`"):
+        load().describe(next(detector.detect([picture()])))
+
+
+def test_the_shipped_model_was_trained_on_the_hubs_weights(real_detr, real_dinov2):
+    source = load_model("pretrained")[0].feature_source
+    assert source == Detector(features="dinov2").feature_source
