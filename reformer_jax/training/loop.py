@@ -40,6 +40,8 @@ class Loop:
 
     Attributes:
         validate: Gives the score that picks the best weights (None keeps the last), and all scores.
+        starts_trained: Whether the first weights can already do what the stage is scored on. They then
+            compete with the later ones, as step 0.
     """
 
     config: Config
@@ -52,6 +54,7 @@ class Loop:
     validate: Callable[[Weights], tuple[float | None, dict[str, float]]]
     stop: StopRequest
     profile: bool = False
+    starts_trained: bool = False
 
     def run(self) -> tuple[Weights, Progress]:
         """The best weights, and their scores."""
@@ -83,6 +86,12 @@ class Loop:
                 self._save()
                 _logger.info("%s: stopping after step %d.", self.stage.name, self._progress.step)
                 raise
+        if self._progress.best_step == 0:
+            _logger.warning(
+                "%s only made validation worse, so it keeps the weights that it began with. "
+                "Try a lower --config.%s.learning_rate, in another --workdir.",
+                *[self.stage.name] * 2,
+            )
         return self._best, self._progress
 
     def _resume(self) -> None:
@@ -90,6 +99,7 @@ class Loop:
         if restored is None:
             self._best = self.first_weights()
             self._state, self._progress = self.trainer.start(self._best), Progress()
+            self._progress.owes_validation = self.starts_trained
             return
         self._state, self._best, self._progress = restored
         _logger.info("%s: resuming from step %d.", self.stage.name, self._progress.step)
@@ -178,7 +188,10 @@ class Loop:
             self._best = _copy(self._state.weights)
             progress.best_step, progress.best_score, progress.best_scores = progress.step, score, scores
         progress.owes_validation = False
-        self._log.write(progress.step, {f"val/{name}": value for name, value in scores.items()})
+        if progress.step:  # Every line of the log is a step with a loss.
+            self._log.write(progress.step, {f"val/{name}": value for name, value in scores.items()})
+        elif score is not None:
+            _logger.info("%s: the validation score to beat is %.1f.", self.stage.name, score)
         self._start_interval()
 
     def _save(self) -> None:
