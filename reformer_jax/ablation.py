@@ -1,14 +1,20 @@
 """Variants of a config, each trained over several seeds, and the mean and spread of their scores."""
 
+import contextlib
+import logging
 import statistics
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from etils import epath
 
-from reformer_jax import files
+from reformer_jax import files, outputs
+from reformer_jax.config import Config
 from reformer_jax.config_files import load_config, parse_value, to_schema
 from reformer_jax.errors import UserError
+
+_logger = logging.getLogger(__name__)
 
 # The ablations of ReFormer's table 2 and of ORT's tables 2 and 3.
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -42,8 +48,8 @@ def ablate(
         for seed in dict.fromkeys(seeds)
         for variant in dict.fromkeys(variants)
     ]
-    for _, _, settings in runs:  # A mistake in the last variant should not wait for all the others.
-        to_schema(settings)
+    # A mistake in the last variant should not wait for all the others.
+    _check_variants({variant: to_schema(settings) for variant, _, settings in runs})
     folder, scores = files.as_path(folder), Scores()
     for variant, seed, settings in runs:
         results = train(settings, folder / variant.replace("/", "_") / f"seed-{seed}")
@@ -52,7 +58,7 @@ def ablate(
                 f"The data has no {settings.report_split} split to compare on. Set --config.report_split."
             )
         scores.setdefault(variant, []).append(results[settings.report_split])
-        files.write_json(folder / "ablation.json", scores)
+        _record(folder / "ablation.json", scores)
     return scores
 
 
@@ -70,6 +76,43 @@ def table(scores: Scores) -> str:
             [variant, str(len(runs)), *(cell([run[name] for run in runs if name in run]) for name in columns)]
         )
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _check_variants(configs: Mapping[str, Config]) -> None:
+    """No two rows may be one model without a word."""
+    first_with: dict[Config, str] = {}
+    for variant, config in configs.items():
+        if config.init_from:
+            _check_architecture(variant, config)
+        if (twin := first_with.setdefault(config, variant)) != variant:
+            _logger.warning(
+                "The variants %s and %s have the same settings, so their rows repeat.", twin, variant
+            )
+
+
+def _check_architecture(variant: str, config: Config) -> None:
+    """Fine-tuning keeps the architecture of `init_from`. It sets dropout, and may add inputs and length."""
+    from reformer_jax.model_folder import load_model
+
+    names = [key.removeprefix("model.") for key in _settings(variant) if key.startswith("model.")]
+    start = load_model(config.init_from)[0].config if names else None
+    for name in names:
+        wanted, kept = getattr(config.model, name), getattr(start, name)
+        grows = name in ("max_words", "use_features", "use_labels") and wanted > kept
+        if wanted != kept and not grows and not name.endswith("dropout"):
+            raise UserError(
+                f"The variant {variant} sets model.{name} = {wanted}, but init_from = {config.init_from} fixes "
+                f"it at {kept}. Leave init_from out, or vary only how the model is trained."
+            )
+        if wanted == kept:
+            _logger.warning("The variant %s leaves model.%s as init_from has it.", variant, name)
+
+
+def _record(path: epath.Path, scores: Scores) -> None:
+    """Keeps the variants that other commands have run in this folder, before or meanwhile."""
+    with contextlib.nullcontext() if files.in_bucket(path) else outputs.claimed(Path(path), wait=30):
+        earlier = files.read_json(path, "Delete it, and run this again.") if path.exists() else {}
+        files.write_json(path, earlier | scores)
 
 
 def _settings(variant: str) -> dict[str, Any]:

@@ -4,16 +4,18 @@ Their network is ours but for three conventions, each of which folds into the we
 the sign of the size ratios, and the order of the words.
 """
 
+import contextlib
 import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from etils import epath
 
-from reformer_jax import files
+from reformer_jax import files, outputs
 from reformer_jax.card import Card
 from reformer_jax.config import ModelConfig, from_dict
 from reformer_jax.errors import UserError
@@ -21,7 +23,7 @@ from reformer_jax.formats.limits import MAX_BOXES
 from reformer_jax.formats.torch_checkpoint import read_state_dict
 from reformer_jax.formats.torch_checkpoint_infos import Infos, read_infos
 from reformer_jax.model.network import Weights
-from reformer_jax.model_folder import CARD_FILE, save_model
+from reformer_jax.model_folder import CARD_FILE, WEIGHTS_FILE, save_model
 
 _logger = logging.getLogger(__name__)
 
@@ -36,8 +38,7 @@ def import_checkpoint(
 ) -> None:
     """Writes the model folder `out`, which gives the captions that the peer's code gives."""
     folder = files.as_path(out)
-    if folder.exists() and (not folder.is_dir() or (folder / CARD_FILE).exists()):
-        raise UserError(f"{out} exists already. Name a new folder, or remove that one first.")
+    _refuse_taken(folder)
     state, infos = read_state_dict(weights_path), read_infos(infos_path)
     if reason := _unsupported(infos):
         raise UserError(f"{infos_path} cannot be imported: {reason}. Use the peer's own code for this model.")
@@ -48,7 +49,14 @@ def import_checkpoint(
             f"{weights_path} cannot be imported with {infos_path}: {str(error).rstrip('.')}. "
             "Name the weights and the infos file of one healthy run."
         ) from None
-    save_model(folder, card, weights)
+    try:
+        with (
+            contextlib.nullcontext() if files.in_bucket(folder) else outputs.claimed(Path(folder).absolute())
+        ):
+            _refuse_taken(folder)  # Another import may have finished meanwhile.
+            save_model(folder, card, weights)
+    except OSError as error:
+        raise UserError(f"{out} cannot be written: {error.strerror}. Name another folder.") from error
     config = card.config
     _logger.info(
         "Wrote %s: %s, %d+%d layers, %s parameters, %s words, features of %d values%s.",
@@ -56,6 +64,12 @@ def import_checkpoint(
         *(f"{sum(w.size for w in weights.values()):,}", f"{len(card.words):,}", card.feature_dim),
         ", with the legacy extra skip" if config.extra_skip else "",
     )
+
+
+def _refuse_taken(folder: epath.Path) -> None:
+    holds_a_model = any((folder / name).exists() for name in (CARD_FILE, WEIGHTS_FILE))
+    if holds_a_model or (folder.exists() and not folder.is_dir()):
+        raise UserError(f"{folder} exists already. Name a new folder, or remove that one first.")
 
 
 def convert(state: Mapping[str, np.ndarray], infos: Infos) -> tuple[Card, Weights]:

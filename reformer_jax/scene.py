@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,6 +11,12 @@ import numpy as np
 from jaxtyping import Float
 
 from reformer_jax.errors import UserError
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 class Relation(NamedTuple):
@@ -85,6 +92,11 @@ class Scene:
         """The scene whose boxes the true relations refer to: `truth` if there is one, else this one."""
         return self.truth or self
 
+    @property
+    def boxes_stray(self) -> bool:
+        """Whether a box ends more than a tenth of the image beyond it."""
+        return bool((self.boxes[:, 2:] > 1.1 * np.array([self.width, self.height]) + 2).any())
+
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
@@ -92,7 +104,9 @@ class Scene:
         raise UserError(f"image {self.id!r} {problem}.")
 
     def _check_header(self) -> None:
-        if _is_integer(self.id):
+        # Spreadsheets and pandas save 7 as 7.0. From 2**53 on, a float has lost digits.
+        whole = isinstance(self.id, float | np.floating) and self.id.is_integer() and abs(self.id) < 2**53
+        if whole or _is_integer(self.id):
             self._set("id", int(self.id))
         elif not isinstance(self.id, str) or not self.id:
             self._refuse("has an unusable id. Give a non-empty string or an integer")
@@ -158,6 +172,16 @@ class Scene:
         if probability is not None and not (_is_number(probability) and 0 <= probability < math.inf):
             self._refuse(f"has the relation {list(relation)}. Give a probability as its fourth item")
         return Relation(int(subject), predicate, int(target), probability and float(probability))
+
+
+def name_key(name: str) -> str:
+    """What labels and predicates are compared by: "Traffic_light" is "traffic light"."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
+
+
+def split_name(spelling: str) -> str:
+    """Gives "train", "val" or "test" for their other spellings, and any other name as it is."""
+    return _SPLITS.get(spelling.strip().lower(), spelling)
 
 
 def _is_integer(value: object) -> bool:

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
 from etils import epath
 
+from reformer_jax import outputs
 from reformer_jax.data import layout
 from reformer_jax.errors import UserError
 
@@ -67,20 +67,8 @@ def _scratch(folder: epath.Path) -> Iterator[Path]:
     # On the same file system, so that moving is renaming. The fixed name lets us clear up after a kill.
     local = Path(folder).absolute()
     scratch = local / _PARTIAL if local.exists() else local.with_name(f".{local.name}{_PARTIAL}")
-    scratch.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(scratch / "lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another process is packing {folder}. Wait for it, or name another folder."
-        ) from None
-    with lock:
-        try:
-            shutil.rmtree(scratch / "files", ignore_errors=True)
-            (scratch / "files").mkdir()
-            yield scratch / "files"
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+    with outputs.claimed(local, scratch=scratch) as stage:
+        yield stage
 
 
 def _publish(stage: Path, folder: epath.Path) -> None:

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
 import numpy as np
 
+from reformer_jax import outputs
 from reformer_jax.errors import UserError
 from reformer_jax.formats.scene_file import scene_to_json
 from reformer_jax.scene import Scene
@@ -77,11 +77,9 @@ def open_journal(path: Path, feature_source: str) -> Iterator[Journal]:
     try:
         if path.exists() and not path.is_file():
             raise UserError(f"{path} is not a file. Give --out a name such as scenes.jsonl.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=0):
+        outputs.refuse_precious(path)
+        with outputs.claimed(path.resolve() if path.is_symlink() else path):
             yield Journal(path, feature_source)
-    except filelock.Timeout as error:
-        raise UserError(f"another run is writing {path}. Give each shard an --out of its own.") from error
     except OSError as error:
         raise UserError(
             f"{path} cannot be written: {error.strerror or error}. Make room and run again, or name another."

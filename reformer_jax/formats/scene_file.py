@@ -1,6 +1,5 @@
 """Scene files: JSON Lines, one `Scene` a line. The format of users' own data and of predictions."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from reformer_jax import outputs
 from reformer_jax.errors import UserError
 from reformer_jax.formats import arrays, json_stream, text
 from reformer_jax.formats.report import Report
@@ -28,6 +28,7 @@ def read_scenes(path: str | os.PathLike[str]) -> Iterator[Scene]:
     for place, fields in read_fields(Path(path), report):
         with report.guard(place, fields["id"]):
             scene = scene_from_fields(fields)
+        note_stray_boxes(scene, report)
         yield scene
     report.log()
 
@@ -67,6 +68,15 @@ def check_boxes(scene: Scene) -> None:
             f"image {scene.id!r} is {scene.width} x {scene.height}, but no box reaches past its first pixel. "
             "They look like fractions: multiply them by the width and the height."
         )
+
+
+def note_stray_boxes(scene: Scene, report: Report) -> None:
+    """True boxes often stray by a few pixels. Further out, they are likelier to be at another scale."""
+    for part in filter(None, (scene, scene.truth)):
+        if part.boxes_stray:
+            reach = " x ".join(f"{side:g}" for side in part.boxes[:, 2:].max(axis=0))
+            case = f"{scene.id} is {part.width} x {part.height}, and its boxes reach {reach}"
+            report.note("images with boxes far outside them, perhaps at the scale of a larger copy", case)
 
 
 def _fields(value: Any, folder: Path, inherited: dict[str, Any], others: set[str]) -> dict[str, Any]:
@@ -125,27 +135,15 @@ def write_scenes(path: str | os.PathLike[str], scenes: Iterable[Scene]) -> None:
     """
     path = Path(path)
     features = path.with_name(f"{path.name}.features")
-    try:
-        if path.exists() and (not path.is_file() or path.is_symlink()):  # Such as /dev/stdout.
-            return _write(path, features, features.name, scenes)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        staged, staged_features = (p.with_name(f".{p.name}.partial") for p in (path, features))
-        try:
-            _write(staged, staged_features, features.name, scenes)
-            if staged_features.exists():
-                shutil.rmtree(features, ignore_errors=True)
-                staged_features.rename(features)
-            staged.replace(path)
-        finally:
-            shutil.rmtree(staged_features, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                staged.unlink()
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}. Make room, or name another.") from error
-    return None
+    with outputs.replacing(path) as written:
+        staged = written.with_name(features.name)
+        _write(written, staged, scenes)
+        if staged != features and staged.exists():
+            shutil.rmtree(features, ignore_errors=True)
+            shutil.move(staged, features)
 
 
-def _write(path: Path, folder: Path, folder_name: str, scenes: Iterable[Scene]) -> None:
+def _write(path: Path, folder: Path, scenes: Iterable[Scene]) -> None:
     with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
         for index, scene in enumerate(scenes):
             line = scene_to_json(scene)
@@ -153,5 +151,5 @@ def _write(path: Path, folder: Path, folder_name: str, scenes: Iterable[Scene]) 
                 if part is not None and part.features is not None:
                     folder.mkdir(exist_ok=True)
                     np.save(folder / f"{index:06}{suffix}.npy", part.features)
-                    fields["features"] = f"{folder_name}/{index:06}{suffix}.npy"
+                    fields["features"] = f"{folder.name}/{index:06}{suffix}.npy"
             file.write(json.dumps(line, ensure_ascii=False) + "\n")

@@ -1,19 +1,23 @@
 """`load` and `Model`: a trained model, for use from Python."""
 
 import os
-from collections.abc import Iterable
-from typing import overload
+from collections.abc import Iterable, Iterator
+from typing import Any, overload
 
 import numpy as np
 from etils import epath
 from PIL import Image
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.photos import read_photo
+from reformer_jax.formats.photos import find_photos, is_photo, read_photo
+from reformer_jax.formats.report import Report
+from reformer_jax.formats.scene_file import note_stray_boxes
 from reformer_jax.inference.describer import Describer, Input, check_sizes, open_model
 from reformer_jax.inference.explanation import Explanation
 from reformer_jax.scene import Scene
 from reformer_jax.sharding import Placement
+
+_ONE_INPUT = Scene | str | os.PathLike | Image.Image | np.ndarray
 
 
 def load(path: epath.PathLike | None = None, *, precision: str = "auto") -> "Model":
@@ -43,17 +47,21 @@ class Model:
     ) -> Scene | list[Scene]:
         """The caption and scene graph of a scene or photograph (path, PIL image or array), or of several.
 
+        A folder gives a list, for its photographs in the order of their paths.
         A prediction keeps its input's id, boxes and labels, and lists its best 100 relations, best first.
         `beam` defaults to the model's own; 1 is greedy.
         """
-        if isinstance(inputs, Scene | str | os.PathLike | Image.Image | np.ndarray):
+        if isinstance(inputs, _ONE_INPUT) and not _is_folder(inputs):
             return self.describe([inputs], beam=beam, batch_size=batch_size)[0]
-        scenes = self._describer.scenes(inputs)
+        several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | dict)
+        scenes = self._describer.scenes(_checked(inputs if several else [inputs]))  # type: ignore[arg-type]
         return [found for _, found in self._describer.stream(scenes, beam, batch_size)]
 
     def explain(self, source: Input, *, beam: int | None = None) -> Explanation:
         """Like `describe`, with the model's attention. A notebook shows the result as a picture."""
-        (scene,) = self._describer.scenes([source])
+        if _is_folder(source):
+            raise UserError(f"{source} is a folder, and `explain` takes one image. Name a photograph in it.")
+        (scene,) = self._describer.scenes(_checked([source]))
         photo = None if isinstance(source, Scene) else read_photo(source)
         return self._describer.explain(scene, self.describe(scene, beam=beam), photo)
 
@@ -75,9 +83,38 @@ class Model:
         from reformer_jax.inference.evaluation import TASKS, Evaluator
 
         check_sizes(beam, batch_size)
+        dataset = dataset.path if isinstance(dataset, Dataset) else dataset
+        if not isinstance(dataset, str | os.PathLike):
+            raise UserError(
+                f"`evaluate` takes the folder of a packed data set, not a {type(dataset).__name__}. "
+                "Pack scenes first, with reformer_jax.pack(FOLDER, scenes)."
+            )
         if task is not None and task not in TASKS:
             raise UserError(f"There is no task {task!r}. Use one of: {', '.join(TASKS)}.")
         evaluator = Evaluator(self._describer.on(Placement.of()), batch_size)
         scores = evaluator.everything(Dataset(dataset).split(split), [task] if task else None, beam, java)
         evaluator.watch.report()
         return scores
+
+
+def _is_folder(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and os.path.isdir(source)
+
+
+def _checked(inputs: Iterable[Any]) -> Iterator[Input]:
+    """Opens folders, and finds fault with an input before the detector, which may need a download, is asked."""
+    report = Report()
+    for source in inputs:
+        if isinstance(source, str | os.PathLike):
+            for path in find_photos([source]):
+                yield path if is_photo(path) else read_photo(path)  # Reading says what is wrong with it.
+        elif isinstance(source, _ONE_INPUT) or hasattr(source, "__array__"):
+            if isinstance(source, Scene):
+                note_stray_boxes(source, report)
+            yield source
+        else:
+            raise UserError(
+                f"A {type(source).__name__} cannot be described. Give a Scene, a PIL image, an array, "
+                "or the path of a photograph or a folder."
+            )
+    report.log()

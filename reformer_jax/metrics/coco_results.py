@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from reformer_jax import outputs
 from reformer_jax.errors import UserError
 from reformer_jax.formats.ids import image_key
 from reformer_jax.scene import Scene
@@ -36,8 +37,5 @@ def write_coco_results(scenes: Iterable[Scene], path: str | os.PathLike[str]) ->
             )
         given_ids[number] = scene.id
         rows.append({"image_id": number, "caption": scene.caption})
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(json.dumps(rows) + "\n")
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}. Choose another place.") from error
+    with outputs.replacing(Path(path), brief=True) as written:
+        written.write_text(json.dumps(rows) + "\n")

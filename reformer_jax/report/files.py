@@ -7,7 +7,7 @@ from pathlib import Path
 from etils import epath
 from PIL import Image
 
-from reformer_jax import files
+from reformer_jax import files, outputs
 from reformer_jax.errors import UserError
 from reformer_jax.formats.photos import is_photo
 
@@ -16,11 +16,12 @@ _LONGEST_NAME = 200  # bytes
 
 
 def check_output(path: Path, *, folder: bool = False) -> None:
-    """Refuses a path that cannot be written, or only by destroying a photograph. Creates nothing."""
+    """Refuses a path that cannot be written, or only by destroying a photograph or a model. Creates nothing."""
     try:
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror}. Name another.") from error
+    outputs.refuse_precious(path)
     if nearest == path and not folder:
         if path.is_dir():
             raise UserError(f"{path} is a folder. Name a file in it.")
@@ -45,15 +46,12 @@ def is_users_photo(path: Path) -> bool:
 
 
 def write(path: epath.PathLike, content: bytes) -> None:
-    """Whole or not at all, except through a link or to a device such as /dev/stdout."""
-    local = Path(path)
-    if files.in_bucket(path) or not (local.is_symlink() or (local.exists() and not local.is_file())):
-        return files.write_whole(epath.Path(path), content)
-    try:
-        local.write_bytes(content)
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}. Name another.") from error
-    return None
+    """Whole or not at all, except to a device such as /dev/stdout."""
+    if files.in_bucket(path):
+        files.write_whole(epath.Path(path), content)
+        return
+    with outputs.replacing(Path(path), brief=True) as written:
+        written.write_bytes(content)
 
 
 class PictureFolder:

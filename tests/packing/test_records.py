@@ -143,7 +143,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 def test_an_interrupt_or_a_second_writer_harms_nothing(tmp_path):
     def interrupted():
         yield from numbered(5)
-        with pytest.raises(UserError, match="Another process"):
+        with pytest.raises(UserError, match="another run"):
             write_dataset(tmp_path / "out", numbered(1))
         raise KeyboardInterrupt
 

@@ -6,6 +6,7 @@ import pytest
 from reformer_jax.ablation import VARIANTS, table
 from reformer_jax.cli import main
 from reformer_jax.config_files import load_config, to_schema
+from reformer_jax.model_folder import load_model
 from tests import tiny
 
 
@@ -21,6 +22,26 @@ def test_the_table_has_the_mean_and_the_sample_deviation():
         "b": [{"CIDEr-D": 1.0}],
     }
     assert table(scores).splitlines()[2:] == ["| a | 2 | 82.0 ± 2.8 | 50.0 ± 0.0 |", "| b | 1 | 1.0 |  |"]
+
+
+def test_a_variant_that_init_from_would_undo_is_refused(tmp_path, capsys):
+    layers = load_model("pretrained")[0].config.encoder_layers
+    flags = ["--config=joint:demo", "--config.init_from=pretrained", f"--workdir={tmp_path}"]
+    assert main(["ablate", *flags, "--variants", "base", "model.dropout=0.3", "6-layers"]) == 2
+    message = f"6-layers sets model.encoder_layers = 6, but init_from = pretrained fixes it at {layers}"
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_equal_variants_are_named_and_earlier_ones_stay_on_record(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(
+        "reformer_jax.training.run.train", lambda config, _: {"test": {"BLEU-4": config.seed}}
+    )
+    flags = ["--config=joint:paper", f"--workdir={tmp_path}", "--seeds", "4"]
+    assert main(["ablate", *flags, "--variants", "base", "3-layers"]) == 0
+    assert "base and 3-layers have the same settings" in capsys.readouterr().err
+    assert main(["ablate", *flags, "--variants", "2-layers"]) == 0
+    assert list(json.loads((tmp_path / "ablation.json").read_text())) == ["base", "3-layers", "2-layers"]
 
 
 @pytest.mark.usefixtures("tiny_run")  # Its compiled steps serve here too.

@@ -1,0 +1,118 @@
+"""A model folder that was damaged, edited or written by a later release is never used in silence."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+
+import reformer_jax
+from reformer_jax import Scene, UserError
+from reformer_jax.card import Card
+from reformer_jax.config import ModelConfig
+from reformer_jax.inference.describer import Describer
+from reformer_jax.model_folder import load_model, save_model
+
+CONFIG = ModelConfig(width=8, heads=2, ffn_width=8, encoder_layers=1, decoder_layers=1)
+CARD = Card(CONFIG, words=("a", "dog", "runs"), feature_dim=4, outputs=("captions",))
+
+
+@pytest.fixture(scope="module")
+def weights():
+    random = np.random.default_rng(0)
+    return {
+        name: random.normal(size=x.shape).astype(np.float16) for name, x in CARD.blueprint().shapes().items()
+    }
+
+
+@pytest.fixture
+def folder(tmp_path, weights):
+    save_model(tmp_path, CARD, weights)
+    return tmp_path
+
+
+def edit(folder, config=(), **fields):
+    content = json.loads((folder / "model.json").read_text()) | fields
+    content["config"].update(config)
+    (folder / "model.json").write_text(json.dumps(content, indent=4, sort_keys=True))
+
+
+def without_checksums(folder, weights):
+    safetensors.numpy.save_file(weights, folder / "weights.safetensors")
+
+
+def test_settings_that_leave_the_weights_alone_may_be_edited(folder, weights):
+    edit(folder, beam_size=7, config={"max_words": 30, "dropout": 0})
+    card, found = load_model(folder)
+    assert (card.beam_size, card.config.max_words, card.words) == (7, 30, CARD.words)
+    np.testing.assert_equal(found, {name: array.astype(np.float32) for name, array in weights.items()})
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"words": ["runs", "dog", "a"]}, "saved with in: words"),
+        ({"config": {"heads": 4}}, "saved with in: config.heads"),
+        ({"outputs": ["captions", "relations"]}, "saved with in: outputs"),
+        ({"config": {"heads": 3}}, "does not divide"),
+        ({"words": None}, "words is not a list"),
+        ({"beam_size": "5"}, 'beam_size is "5"'),
+        ({"max_regions": 0}, "max_regions is 0"),
+        ({"notes": "May"}, "has notes, which release .* upgrade"),
+        ({"config": {"experts": 2}}, "has config.experts, which release .* upgrade"),
+    ],
+)
+def test_other_edits_are_named(folder, changes, message):
+    edit(folder, **changes)
+    with pytest.raises(UserError, match=message):
+        load_model(folder)
+
+
+def test_one_flipped_bit_shows(folder):
+    content = bytearray((folder / "weights.safetensors").read_bytes())
+    content[-2] ^= 1
+    (folder / "weights.safetensors").write_bytes(content)
+    with pytest.raises(UserError, match=r"weights\.safetensors is missing or damaged .*checksum"):
+        load_model(folder)
+
+
+def test_a_folder_without_checksums_opens_and_gets_the_other_checks(folder, weights):
+    without_checksums(folder, weights)
+    assert load_model(folder)[0] == CARD
+    name = min(weights)
+    without_checksums(folder, weights | {name: weights[name] * np.nan})
+    with pytest.raises(UserError, match=f"{name} holds NaN"):
+        load_model(folder)
+    without_checksums(folder, weights | {"gate": weights[name]})
+    with pytest.raises(UserError, match=r"holds gate, .* upgrade"):
+        load_model(folder)
+
+
+def test_wrong_arguments_are_blamed_and_not_the_detector(folder, monkeypatch):
+    monkeypatch.setattr(Describer, "detector", property(lambda _: pytest.fail("the detector was asked")))
+    model = reformer_jax.load(folder)
+    (folder / "empty").mkdir()
+    for source, message in [
+        (folder / "empty", "empty holds no JPEG"),
+        ([folder / "typo.jpg"], "typo.jpg does not exist"),
+        (folder / "model.json", "model.json is not a readable JPEG"),
+        ({"id": 1}, "A dict cannot be described"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            model.describe(source)
+    with pytest.raises(UserError, match="takes one image"):
+        model.explain(folder)
+    with pytest.raises(UserError, match=r"not a list\. Pack scenes first"):
+        model.evaluate([Scene(id=1, width=9, height=9)])
+
+
+def test_a_folder_is_described_photograph_by_photograph(folder, monkeypatch):
+    (folder / "photos").mkdir()
+    for name in ("b.png", "a.png"):
+        Image.new("RGB", (4, 4)).save(folder / "photos" / name)
+    monkeypatch.setattr(
+        Describer, "scenes", lambda _, paths: (Scene(id=p.name, width=4, height=4) for p in paths)
+    )
+    monkeypatch.setattr(Describer, "stream", lambda _, scenes, *__: ((scene, scene) for scene in scenes))
+    assert [scene.id for scene in reformer_jax.load(folder).describe(folder / "photos")] == ["a.png", "b.png"]
