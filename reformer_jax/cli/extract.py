@@ -3,6 +3,12 @@
 import argparse
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reformer_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from reformer_jax.detector import Detector
 
 _logger = logging.getLogger(__name__)
 
@@ -14,18 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--boxes", metavar="F", help="a file of boxes to pool features for, in place of detections")
     add("--sizes", metavar="F", help="image sizes, or the folder of photographs, if --boxes has none")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do part I of N, counting from 0")
-    add(
-        "--features",
-        choices=("detr", "dinov2"),
-        help="the network to pool them from; the shipped model needs dinov2 (default: detr)",
-    )
-    add("--size", type=int, default=320, help="resize to about SIZE x SIZE pixels (default: %(default)s)")
+    add("--like", metavar="MODEL", help="extract as that model's training data was; may be `pretrained`")
+    add("--detector", choices=("detr", "owl-vit", "detr+owl-vit"), help="what finds boxes (default: detr)")
+    add("--classes", metavar="A,B", help="what to look for; OWL-ViT finds the names that DETR lacks")
+    add("--features", choices=("detr", "dinov2", "siglip"), help="what describes them (default: detr)")
+    add("--size", type=int, help="resize to about SIZE x SIZE pixels (default: 320, or 576 for owl-vit)")
     add("--batch-size", type=int, metavar="N", help="default: 1 on a CPU, otherwise 16")
-    add("--weights", metavar="FOLDER", help="a local copy of facebook/detr-resnet-50")
+    add("--weights", metavar="FOLDER", help="a local copy of the detector")
 
 
 def run(args: argparse.Namespace) -> int:
-    from reformer_jax.detector import Detector
     from reformer_jax.detector.extraction import extract
     from reformer_jax.formats import read_regions
     from reformer_jax.formats.photos import find_photos
@@ -35,11 +39,28 @@ def run(args: argparse.Namespace) -> int:
     enable_compilation_cache()
     photos = find_photos(args.photos)
     boxes = read_regions(args.boxes, args.sizes) if args.boxes else None
-    detector = Detector(args.weights, size=args.size, features=args.features or "detr")
-    if not args.features:
-        _logger.info("Pooling DETR's features. For the shipped model, stop and add --features dinov2.")
+    detector = _detector(args)
     skipped = extract(detector, photos, args.out, boxes=boxes, shard=args.shard, batch_size=args.batch_size)
     return 2 if skipped else 0
+
+
+def _detector(args: argparse.Namespace) -> "Detector":
+    from reformer_jax.detector import Detector
+
+    chosen = {
+        name: value for name in ("size", "features", "detector") if (value := getattr(args, name)) is not None
+    }
+    if not args.like:
+        if not args.features:
+            _logger.info("Pooling DETR's features. For the shipped model, stop and add --like pretrained.")
+        return Detector(args.weights, classes=args.classes, **chosen)
+    if chosen:
+        raise UserError(f"--like takes --{next(iter(chosen))} from the model. Leave one of the two out.")
+
+    from reformer_jax.inference.describer import detector_for
+    from reformer_jax.model_folder import load_model
+
+    return detector_for(load_model(args.like)[0], args.weights, args.classes)
 
 
 def _shard(text: str) -> tuple[int, int]:

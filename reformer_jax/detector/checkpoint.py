@@ -1,15 +1,48 @@
-"""The checkpoints of DETR and DINOv2: their weights, and the few settings that shapes do not tell."""
+"""The pretrained networks' checkpoints: their weights, and the few settings that shapes do not tell."""
 
 import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
 from reformer_jax.detector.hub import Folder, HubModel, Tensors
+from reformer_jax.detector.transformer import ACTIVATIONS, Settings
 
 DETR = HubModel(
-    "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", "REFORMER_JAX_DETECTOR_WEIGHTS"
+    "facebook/detr-resnet-50",
+    "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "REFORMER_JAX_DETECTOR_WEIGHTS",
+    megabytes=167,
 )
 DINOV2 = HubModel(
-    "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", "REFORMER_JAX_DINOV2_WEIGHTS"
+    "facebook/dinov2-small",
+    "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "REFORMER_JAX_DINOV2_WEIGHTS",
+    megabytes=88,
 )
+SIGLIP = HubModel(
+    "google/siglip-base-patch16-224",
+    "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "REFORMER_JAX_SIGLIP_WEIGHTS",
+    megabytes=813,
+)
+OWL_VIT = HubModel(
+    "google/owlvit-base-patch32",
+    "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+    "REFORMER_JAX_OWL_VIT_WEIGHTS",
+    megabytes=615,
+    other_files=("vocab.json", "merges.txt"),
+)
+HUB_MODELS = {"detr": DETR, "dinov2": DINOV2, "siglip": SIGLIP, "owl-vit": OWL_VIT}
+
+# A config leaves out what equals Transformers' default.
+_SIGLIP_DEFAULTS = {
+    "hidden_size": 768,
+    "num_attention_heads": 12,
+    "layer_norm_eps": 1e-6,
+    "hidden_act": "gelu_pytorch_tanh",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,10 +54,15 @@ class DetrCheckpoint:
 
 
 @dataclasses.dataclass(frozen=True)
-class Dinov2Checkpoint:
+class VisionCheckpoint:
     tensors: Tensors
-    heads: int
-    epsilon: float
+    vision: Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class OwlVitCheckpoint(VisionCheckpoint):
+    text: Settings
+    file: Callable[[str], Path]
 
 
 def load_detr(folder: Folder = None) -> DetrCheckpoint:
@@ -39,13 +77,40 @@ def load_detr(folder: Folder = None) -> DetrCheckpoint:
     return DetrCheckpoint(tensors, tuple(names.get(index, "N/A") for index in range(classes)), *heads)
 
 
-def load_dinov2(folder: Folder = None) -> Dinov2Checkpoint:
+def load_dinov2(folder: Folder = None) -> VisionCheckpoint:
     with DINOV2.config(folder) as config:
-        heads, epsilon = int(config["num_attention_heads"]), float(config["layer_norm_eps"])
-        if (config["model_type"], config["hidden_act"], config["patch_size"]) != ("dinov2", "gelu", 14):
-            raise ValueError("it has another model_type, hidden_act or patch_size")
-        _check_heads(config["hidden_size"], heads)
-    return Dinov2Checkpoint(DINOV2.tensors(folder), heads, epsilon)
+        _expect(config, model_type="dinov2", patch_size=14)
+        settings = _settings(config)
+    return VisionCheckpoint(DINOV2.tensors(folder), settings)
+
+
+def load_siglip(folder: Folder = None) -> VisionCheckpoint:
+    with SIGLIP.config(folder) as config:
+        _expect(config, model_type="siglip")
+        settings = _settings(_SIGLIP_DEFAULTS | config["vision_config"])
+    return VisionCheckpoint(SIGLIP.tensors(folder), settings)
+
+
+def load_owl_vit(folder: Folder = None) -> OwlVitCheckpoint:
+    with OWL_VIT.config(folder) as config:
+        _expect(config, model_type="owlvit")
+        _expect(config["vision_config"], patch_size=32)
+        towers = _settings(config["vision_config"]), _settings(config["text_config"])
+    return OwlVitCheckpoint(OWL_VIT.tensors(folder), *towers, functools.partial(OWL_VIT.file, folder=folder))
+
+
+def _expect(config: Mapping[str, Any], **expected: object) -> None:
+    for key, value in expected.items():
+        if config[key] != value:
+            raise ValueError(f"its {key} is not {value}")
+
+
+def _settings(config: Mapping[str, Any]) -> Settings:
+    heads, activation = int(config["num_attention_heads"]), config["hidden_act"]
+    _check_heads(config["hidden_size"], heads)
+    if activation not in ACTIVATIONS:
+        raise ValueError(f"its hidden_act is none of {', '.join(ACTIVATIONS)}")
+    return Settings(heads, float(config["layer_norm_eps"]), activation)
 
 
 def _check_heads(width: int, *counts: int) -> None:

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, UInt8
 
 from reformer_jax.detector.checkpoint import DetrCheckpoint
 from reformer_jax.detector.hub import Tensors
-from reformer_jax.detector.layers import LayerNorm, Linear
+from reformer_jax.detector.layers import LayerNorm, Linear, corners
 from reformer_jax.detector.resnet import ResNet
 
 
@@ -84,7 +84,7 @@ class DetrHead(nnx.Module):
     ) -> tuple[Float[Array, "batch queries classes"], Float[Array, "batch queries 4"]]:
         """Class probabilities, the last for "no object", and box corners as fractions of the image."""
         batch, rows, columns, _ = feature_map.shape
-        queries = jnp.asarray(self.queries.get_value())
+        queries = jnp.asarray(self.queries[...])
         positions = jnp.asarray(sine_positions(rows, columns, queries.shape[1]))
 
         memory = self.projection(feature_map.reshape(batch, rows * columns, -1))
@@ -101,8 +101,7 @@ class DetrHead(nnx.Module):
         *hidden_layers, last_layer = self.box_layers
         for hidden_layer in hidden_layers:
             x = nnx.relu(hidden_layer(x))
-        centres, sizes = jnp.split(nnx.sigmoid(last_layer(x)), 2, axis=-1)
-        return probabilities, jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
+        return probabilities, corners(nnx.sigmoid(last_layer(x)))
 
 
 class Detr(nnx.Module):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
+import safetensors
 from jaxtyping import Float
 
 from reformer_jax.errors import UserError
@@ -30,17 +31,21 @@ class HubModel:
     name: str
     revision: str  # Pinned, since models are trained on the features of exactly these weights.
     variable: str
+    megabytes: int
+    other_files: tuple[str, ...] = ()
 
     @property
     def remedy(self) -> str:
-        return (
-            f"Give a folder with the {_CONFIG} and {_TENSORS} of {self.name}, as with {self.variable}=FOLDER"
-        )
+        return f"Give a folder with the {self._files} of {self.name}, as with {self.variable}=FOLDER"
+
+    @property
+    def _files(self) -> str:
+        return f"{', '.join([_CONFIG, *self.other_files])} and {_TENSORS}"
 
     @contextlib.contextmanager
     def config(self, folder: Folder) -> Iterator[dict[str, Any]]:
         """The configuration. A missing or unfit value, met inside the block, becomes a `UserError`."""
-        path = self._file(_CONFIG, folder)
+        path = self.file(_CONFIG, folder)
         try:
             yield json.loads(path.read_bytes())
         except OSError as error:
@@ -49,45 +54,67 @@ class HubModel:
             raise UserError(f"{path} does not describe {self.name} ({error!r}). {self.remedy}.") from error
 
     def tensors(self, folder: Folder) -> "Tensors":
-        path = self._file(_TENSORS, folder)
+        path = self.file(_TENSORS, folder)
         try:
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()[:8]
-            return Tensors(safetensors.numpy.load_file(path), WeightsFile(self, path, digest))
+            path.open("rb").close()  # For the system's own word on a file that cannot be opened.
+            return Tensors(safetensors.safe_open(path, "numpy"), WeightsFile(self, path))
         except (OSError, TypeError, safetensors.SafetensorError) as error:
             raise UserError(f"{path} cannot be read ({error}). {self.remedy}.") from error
 
-    def _file(self, name: str, folder: Folder) -> Path:
+    def file(self, name: str, folder: Folder) -> Path:
+        if path := self._local(name, folder):
+            return path
+
+        import huggingface_hub
+
+        try:
+            return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self.revision))
+        except Exception as error:  # The hub's client raises the errors of whichever HTTP library it has.
+            raise UserError(
+                f"could not download {name} of {self.name} ({type(error).__name__}). Check the connection, "
+                f"or copy its {self._files} to a folder and name that in {self.variable}."
+            ) from error
+
+    def _local(self, name: str, folder: Folder) -> Path | None:
         if folder := folder or os.environ.get(self.variable):
             return Path(folder).expanduser() / name
 
         import huggingface_hub
 
         cached = huggingface_hub.try_to_load_from_cache(self.name, name, revision=self.revision)
-        if isinstance(cached, str):
-            return Path(cached)
-        logger.info("Downloading %s of %s, once.", name, self.name)
-        try:
-            return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self.revision))
-        except Exception as error:  # The hub's client raises the errors of whichever HTTP library it has.
-            raise UserError(
-                f"could not download {name} of {self.name} ({type(error).__name__}). Check the connection, "
-                f"or copy its {_CONFIG} and {_TENSORS} to a folder and name that in {self.variable}."
-            ) from error
+        return Path(cached) if isinstance(cached, str) else None
+
+
+def announce_downloads(folders: Mapping[HubModel, Folder]) -> None:
+    """Says what is about to be fetched. The hub's client then shows each file's progress."""
+    if absent := [model for model, folder in folders.items() if not model._local(_TENSORS, folder)]:
+        logger.info(
+            "Downloading %s MB, once: %s.",
+            f"{sum(model.megabytes for model in absent):,}",
+            ", ".join(f"{model.name} ({model.megabytes} MB)" for model in absent),
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class WeightsFile:
     model: HubModel
     path: Path
-    digest: str  # The start of its SHA-256.
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """The start of its SHA-256."""
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:8]
 
 
 @dataclasses.dataclass(frozen=True)
 class Tensors:
-    """The tensors under one dotted prefix. `tensors / "layer1"` goes a level down."""
+    """The tensors under one dotted prefix. `tensors / "layer1"` goes a level down.
 
-    arrays: Mapping[str, np.ndarray]
+    Each is read when asked for, so a tower that goes unused costs nothing.
+    """
+
+    opened: Any
     file: WeightsFile
     prefix: str = ""
 
@@ -95,12 +122,16 @@ class Tensors:
         return dataclasses.replace(self, prefix=f"{self.prefix}{name}.")
 
     def __getitem__(self, name: str) -> Float[np.ndarray, "..."]:
-        if self.prefix + name not in self.arrays:
-            raise UserError(f"{self.file.path} has no tensor {self.prefix + name}. {self.file.model.remedy}.")
-        return self.arrays[self.prefix + name].astype(np.float32, copy=False)
+        key, path, remedy = self.prefix + name, self.file.path, self.file.model.remedy
+        try:
+            return self.opened.get_tensor(key).astype(np.float32, copy=False)
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{path} has no tensor {key}. {remedy}.") from error
+        except TypeError as error:
+            raise UserError(f"{path} cannot be read ({error}). {remedy}.") from error
 
     def __contains__(self, name: str | int) -> bool:
-        return any(key.startswith(f"{self.prefix}{name}.") for key in self.arrays)
+        return any(key.startswith(f"{self.prefix}{name}.") for key in self.opened.keys())  # noqa: SIM118
 
     def numbered(self) -> list["Tensors"]:
         """The levels named 0, 1, 2 and so on, as PyTorch names the members of a list."""

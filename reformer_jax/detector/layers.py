@@ -7,22 +7,33 @@ from jaxtyping import Array, Float, UInt8
 
 from reformer_jax.detector.hub import Tensors
 
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+Colour = tuple[float, float, float]
 
 
-def normalized(pixels: UInt8[Array, "*image 3"]) -> Float[Array, "*image 3"]:
-    return (pixels.astype(jnp.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+def normalized(
+    pixels: UInt8[Array, "*image 3"],
+    mean: Colour = (0.485, 0.456, 0.406),
+    deviation: Colour = (0.229, 0.224, 0.225),
+) -> Float[Array, "*image 3"]:
+    """By default with ImageNet's statistics."""
+    return (pixels.astype(jnp.float32) / 255 - np.array(mean, np.float32)) / np.array(deviation, np.float32)
+
+
+def corners(boxes: Float[Array, "*batch 4"]) -> Float[Array, "*batch 4"]:
+    """From centres and sizes."""
+    centres, sizes = jnp.split(boxes, 2, axis=-1)
+    return jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
 
 
 class Linear(nnx.Module):
-    def __init__(self, tensors: Tensors) -> None:
+    def __init__(self, tensors: Tensors, bias: bool = True) -> None:
         weight = tensors["weight"]
         self.kernel = nnx.Param(weight.reshape(len(weight), -1).T)
-        self.bias = nnx.Param(tensors["bias"])
+        self.bias = nnx.Param(tensors["bias"]) if bias else None
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        return x @ self.kernel.get_value() + self.bias.get_value()
+        y = x @ self.kernel[...]
+        return y if self.bias is None else y + self.bias[...]
 
 
 class LayerNorm(nnx.Module):
@@ -32,4 +43,4 @@ class LayerNorm(nnx.Module):
         self.epsilon = epsilon
 
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        return nnx.standardize(x, epsilon=self.epsilon) * self.scale.get_value() + self.bias.get_value()
+        return nnx.standardize(x, epsilon=self.epsilon) * self.scale[...] + self.bias[...]

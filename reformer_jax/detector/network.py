@@ -1,31 +1,35 @@
 """A network as one compiled function, run over images of a few sizes."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, UInt8
 
-from reformer_jax.detector.detr import Detr
-from reformer_jax.detector.dinov2 import Dinov2
-
 Outputs = tuple[np.ndarray, ...]  # What a network returns, for one image.
 
 
+def compiled(module: nnx.Module) -> Callable[..., Any]:
+    """The module as a compiled function, with its weights on the device."""
+    graph, state = nnx.split(module)
+    weights, structure = jax.tree.flatten(state)
+
+    def forward(weights: list[Array], *inputs: Array) -> Any:
+        # Accelerators round more by default, and a model should get the same features anywhere.
+        with jax.default_matmul_precision("float32"):
+            bound: Any = nnx.merge(graph, jax.tree.unflatten(structure, weights))
+            return bound(*inputs)
+
+    return functools.partial(jax.jit(forward), jax.device_put(weights))
+
+
 class Network:
-    def __init__(self, module: Detr | Dinov2) -> None:
-        graph, state = nnx.split(module)
-        weights, structure = jax.tree.flatten(state)
-
-        def forward(weights: list[Array], pixels: UInt8[Array, "batch height width 3"]) -> tuple[Array, ...]:
-            # Accelerators round more by default, and a model should get the same features anywhere.
-            with jax.default_matmul_precision("float32"):
-                return nnx.merge(graph, jax.tree.unflatten(structure, weights))(pixels)
-
-        self._weights = jax.device_put(weights)
-        self._forward = jax.jit(forward)
+    def __init__(self, module: nnx.Module) -> None:
+        self._forward = compiled(module)
 
     def __call__(self, images: Sequence[UInt8[np.ndarray, "_ _ 3"]], batch_size: int = 1) -> list[Outputs]:
         """The outputs for each image, in order. Each size compiles for `batch_size` and for 1 at most."""
@@ -33,7 +37,7 @@ class Network:
         for index, image in enumerate(images):
             buckets[image.shape].append(index)
         running = [
-            (batch, self._forward(self._weights, np.stack([images[index] for index in batch])))
+            (batch, self._forward(np.stack([images[index] for index in batch])))
             for bucket in buckets.values()
             for batch in _batches(bucket, batch_size)
         ]

@@ -1,13 +1,15 @@
-"""From DETR's hundred guesses to an image's regions, and a feature for each. Boxes here are fractions."""
+"""From a detector's guesses to an image's regions, and a feature for each. Boxes here are fractions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
-from reformer_jax.scene import Scene
+from reformer_jax import views
 
 MIN_REGIONS, MAX_REGIONS = 10, 50
-# The label of the region that covers everything. Grass, snow and water are no class of COCO's.
-WHOLE_IMAGE = "scene"
+WHOLE_IMAGE = views.LABEL
 
 _CONFIDENT = 0.5
 # DETR was trained on larger inputs. Most of its middling guesses at a box of a cell or two are wrong.
@@ -16,15 +18,45 @@ _DUPLICATE_OVERLAP = 0.7
 _DOUBTFUL_OVERLAP = 0.5
 
 
-def whole_image_box(scene: Scene) -> int | None:
-    """The box that the detector puts around everything, if the scene has one."""
-    first_is_whole = scene.labels and scene.labels[0] == WHOLE_IMAGE
-    return 0 if first_is_whole and np.allclose(scene.boxes[0], [0, 0, scene.width, scene.height]) else None
+# Without doubtful boxes to fill up with: the least score of each detector, and the most boxes kept.
+_FLOORS = {"detr": 0.7, "owl-vit": 0.1}
+_MOST_OF_A_CLASS, _MOST_OF_A_DETECTOR = 6, 16
+_SAME_THING, _INSIDE, _SAME_PLACE = 0.55, 0.85, 0.8
+
+
+class Guesses(NamedTuple):
+    boxes: Float[np.ndarray, "guesses 4"]
+    labels: Shaped[np.ndarray, " guesses"]
+    scores: Float[np.ndarray, " guesses"]
+
+    def take(self, indices: Sequence[int] | np.ndarray) -> "Guesses":
+        return Guesses(*(field[np.asarray(indices, int)] for field in self))
+
+
+def distinct_detections(by_detector: dict[str, Guesses]) -> Guesses:
+    """The confident guesses, one for each thing. An earlier detector's outrank a later one's."""
+    confident = []
+    for name, guesses in by_detector.items():
+        ranking = np.argsort(-guesses.scores, kind="stable")
+        confident.append(guesses.take(ranking[guesses.scores[ranking] >= _FLOORS[name]]))
+    found = Guesses(*map(np.concatenate, zip(*confident, strict=True)))
+    detectors = np.repeat(np.arange(len(confident)), [len(guesses.scores) for guesses in confident])
+    overlaps, alike = _overlaps(found.boxes), found.labels[:, None] == found.labels
+    doubles = (overlaps > _SAME_PLACE) | (alike & (overlaps > _SAME_THING))
+    chosen: list[int] = []
+    for guess, detector in enumerate(detectors):
+        if (
+            not doubles[guess, chosen].any()
+            and alike[guess, chosen].sum() < _MOST_OF_A_CLASS
+            and (detectors[chosen] == detector).sum() < _MOST_OF_A_DETECTOR
+        ):
+            chosen.append(guess)
+    return found.take(chosen)
 
 
 def choose_detections(
     boxes: Float[np.ndarray, "queries 4"],
-    classes: Int[np.ndarray, " queries"],
+    classes: Shaped[np.ndarray, " queries"],
     scores: Float[np.ndarray, " queries"],
 ) -> Int[np.ndarray, " chosen"]:
     """Every distinct confident detection, then doubtful ones of new places if too few; best first.
@@ -73,10 +105,16 @@ def pool_tokens(
 def _box_means(
     feature_map: Float[np.ndarray, "y x channels"], boxes: Float[np.ndarray, "regions 4"]
 ) -> Float[np.ndarray, "regions channels"]:
-    """A cell counts by the area that it shares with the box, so a mean changes smoothly with its box."""
     rows, columns, channels = feature_map.shape
+    return cell_shares(boxes, rows, columns) @ feature_map.reshape(-1, channels)
+
+
+def cell_shares(
+    boxes: Float[np.ndarray, "regions 4"], rows: int, columns: int
+) -> Float[np.ndarray, "regions cells"]:
+    """A cell counts by the area that it shares with the box, so a feature changes smoothly with its box."""
     shares = _shares(boxes[:, 1::2], rows)[:, :, None] * _shares(boxes[:, 0::2], columns)[:, None, :]
-    return shares.reshape(-1, rows * columns).astype(np.float32) @ feature_map.reshape(-1, channels)
+    return shares.reshape(-1, rows * columns).astype(np.float32)
 
 
 def _shares(spans: Float[np.ndarray, "regions 2"], cells: int) -> Float[np.ndarray, "regions cells"]:

@@ -19,14 +19,14 @@ class FoldedConv(nnx.Module):
         self.stride = stride
 
     def __call__(self, x: Float[Array, "batch y x inputs"]) -> Float[Array, "batch y2 x2 outputs"]:
-        kernel, stride = self.kernel.get_value(), self.stride
+        kernel, stride = self.kernel[...], self.stride
         if len(kernel) == 1:  # XLA's matmul is quicker on a CPU than its convolution.
             x = x[:, ::stride, ::stride] @ kernel[0, 0]
         else:
             padding = [(len(kernel) // 2,) * 2] * 2
             layout = ("NHWC", "HWIO", "NHWC")
             x = jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
-        return x + self.bias.get_value()
+        return x + self.bias[...]
 
 
 class Bottleneck(nnx.Module):

@@ -13,12 +13,13 @@ from PIL import Image
 
 from reformer_jax import runtime
 from reformer_jax.card import Card
+from reformer_jax.config import WIDEST_BEAM
 from reformer_jax.data.regions import kept_boxes, round_up, to_regions
 from reformer_jax.errors import UserError
 from reformer_jax.inference import programs
 from reformer_jax.inference.explanation import Explanation
 from reformer_jax.inference.fitness import InputWatch
-from reformer_jax.inference.predictor import Predictor, Request
+from reformer_jax.inference.predictor import Predictor, Request, images_at_once
 from reformer_jax.model.inputs import END, UNKNOWN_WORD
 from reformer_jax.model.network import Weights
 from reformer_jax.model_folder import SHIPPED_MODEL, load_model
@@ -37,10 +38,25 @@ def open_model(path: epath.PathLike | None) -> tuple[Card, Weights]:
     return load_model(SHIPPED_MODEL if path is None else path)
 
 
+def detector_for(card: Card, weights: str | None = None, classes: Sequence[str] | None = None) -> "Detector":
+    """The detector that makes regions as the model's training data had them."""
+    from reformer_jax.detector import DEFAULT_SOURCE, Detector
+
+    if card.config.use_features and card.feature_source is None:
+        raise UserError(
+            "This model was trained on features from an unnamed extractor, which cannot be made from a "
+            "photograph here. Give it region files, or train on the output of `reformer-jax extract`."
+        )
+    return Detector.from_source(card.feature_source or DEFAULT_SOURCE, weights, classes=classes)
+
+
 class Describer:
     """A model on one device, with the detector that it needs for photographs."""
 
-    def __init__(self, card: Card, weights: Weights, precision: str = "auto") -> None:
+    def __init__(
+        self, card: Card, weights: Weights, precision: str = "auto", classes: Sequence[str] | None = None
+    ) -> None:
+        self._classes = classes
         self.card, self._weights, self._dtype = card, weights, runtime.matmul_dtype(precision)
 
     def on(self, placement: Placement) -> Predictor:
@@ -53,15 +69,7 @@ class Describer:
 
     @functools.cached_property
     def detector(self) -> "Detector":
-        from reformer_jax.detector import DEFAULT_SOURCE, Detector
-
-        card = self.card
-        if card.config.use_features and card.feature_source is None:
-            raise UserError(
-                "This model was trained on features from an unnamed extractor, which cannot be made from a "
-                "photograph here. Give it region files, or train on the output of `reformer-jax extract`."
-            )
-        return Detector.from_source(card.feature_source or DEFAULT_SOURCE)
+        return detector_for(self.card, classes=self._classes)
 
     def scenes(self, inputs: Iterable[Input]) -> Iterator[Scene]:
         """Scenes as they are, and photographs through the detector."""
@@ -75,6 +83,7 @@ class Describer:
         """Each scene with its prediction."""
         check_sizes(beam, batch_size)
         card, watch, scenes = self.card, InputWatch(self.card), iter(scenes)
+        batch_size = images_at_once(batch_size, beam or card.beam_size)
         rows = regions = 0  # The padded shape only grows, so that few are compiled.
         while batch := list(itertools.islice(scenes, batch_size)):
             for scene in batch:
@@ -114,3 +123,7 @@ def check_sizes(beam: int | None, batch_size: int) -> None:
     for name, value in {"beam": 1 if beam is None else beam, "batch size": batch_size}.items():
         if value < 1:
             raise UserError(f"The {name} is {value}. Give 1 or more.")
+    if beam is not None and beam > WIDEST_BEAM:
+        raise UserError(
+            f"The beam is {beam}, and its cost grows with its square. Give {WIDEST_BEAM} or less."
+        )

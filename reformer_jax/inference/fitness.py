@@ -4,10 +4,10 @@ import logging
 
 import numpy as np
 
+from reformer_jax import views
 from reformer_jax.card import Card
-from reformer_jax.detector.checkpoint import DETR, DINOV2
-from reformer_jax.detector.recipe import extract_command
-from reformer_jax.detector.regions import WHOLE_IMAGE
+from reformer_jax.detector.checkpoint import HUB_MODELS
+from reformer_jax.detector.recipe import extract_command, same_features
 from reformer_jax.errors import UserError
 from reformer_jax.model.inputs import UNKNOWN_LABEL
 from reformer_jax.scene import Scene
@@ -17,9 +17,7 @@ _logger = logging.getLogger(__name__)
 
 def knows_features(card: Card, dim: int, source: str | None) -> bool:
     """Whether these may be from the model's own extractor. An unnamed one may."""
-    return dim == card.feature_dim and (
-        not source or not card.feature_source or source == card.feature_source
-    )
+    return dim == card.feature_dim and same_features(source, card.feature_source)
 
 
 def check_features(
@@ -30,7 +28,8 @@ def check_features(
         command = extract_command(card.feature_source)
         how = f"with `{command}`" if command else "the same way"
         if command and command == extract_command(source):
-            how += f" and the model's own weights, named in {DETR.variable} or {DINOV2.variable}"
+            variables = " or ".join(model.variable for model in HUB_MODELS.values())
+            how += f" and the model's own weights, named in {variables}"
         raise UserError(
             f"{where} has {_describe(dim, source)}, but the model was trained on "
             f"{_describe(card.feature_dim, card.feature_source)}. Extract them {how}, or {otherwise}."
@@ -77,7 +76,7 @@ class InputWatch:
             self._cut.append(scene.id)
 
     def report(self) -> None:
-        self._unknown.discard(WHOLE_IMAGE)  # The detector's own addition, which no user can mend.
+        self._unknown.discard(views.LABEL)  # The detector's own addition, which no user can mend.
         if self._unknown:
             names = ", ".join(sorted(self._unknown)[:8])
             _logger.warning("The model does not know %d label(s), such as: %s.", len(self._unknown), names)

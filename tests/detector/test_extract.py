@@ -160,4 +160,4 @@ def test_features_option_is_recorded_and_never_mixed(command, photos, out, tiny_
 @pytest.mark.parametrize(("options", "reminded"), [([], True), (["--features", "detr"], False)])
 def test_unchosen_features_bring_a_reminder_of_the_shipped_models(command, photos, capsys, options, reminded):
     assert command(photos[0], *options) == 0
-    assert ("--features dinov2" in capsys.readouterr().err) == reminded
+    assert ("--like pretrained" in capsys.readouterr().err) == reminded

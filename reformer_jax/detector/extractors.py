@@ -1,0 +1,128 @@
+"""The pretrained networks in their two jobs: finding boxes, and describing them. Boxes here are fractions."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from jaxtyping import Float
+
+from reformer_jax.data.cache import cached_arrays
+from reformer_jax.detector import checkpoint, owl_vit, regions
+from reformer_jax.detector.detr import Detr
+from reformer_jax.detector.dinov2 import Dinov2
+from reformer_jax.detector.hub import Folder
+from reformer_jax.detector.network import Network, Outputs, compiled
+from reformer_jax.detector.recipe import Recipe
+from reformer_jax.detector.regions import Guesses
+from reformer_jax.detector.siglip import Siglip, SiglipHead, trained_size
+
+_PROMPT = "a photo of a {}"
+_BOXES_AT_ONCE = 32
+
+
+class Extractor:
+    """One network, and what is made of its outputs."""
+
+    name: ClassVar[str]
+    _load: ClassVar[Any]
+    _module: ClassVar[Any]
+
+    def __init__(self, folder: Folder) -> None:
+        self.checkpoint = type(self)._load(folder)
+        self.file = self.checkpoint.tensors.file
+        self.digest = self.file.digest
+        self.network = Network(self._module(self.checkpoint))
+
+    def input_size(self, recipe: Recipe, width: int, height: int) -> tuple[int, int]:
+        return recipe.input_size(width, height, self.name)
+
+    def guesses(self, outputs: Outputs, classes: Sequence[str]) -> Guesses:
+        """Every box, with the likeliest of `classes`."""
+        raise NotImplementedError
+
+    def features(
+        self, outputs: Outputs, boxes: Float[np.ndarray, "regions 4"]
+    ) -> Float[np.ndarray, "regions _"]:
+        raise NotImplementedError
+
+
+class DetrExtractor(Extractor):
+    name, _load, _module = "detr", checkpoint.load_detr, Detr
+
+    @property
+    def classes(self) -> list[str]:
+        """COCO's ids have gaps, which the checkpoint fills with "N/A"."""
+        return [name for name in self.checkpoint.class_names if name != "N/A"]
+
+    def guesses(self, outputs: Outputs, classes: Sequence[str]) -> Guesses:
+        _, probabilities, boxes = outputs
+        names = np.array(self.checkpoint.class_names)
+        probabilities = np.where(np.isin(names, classes), probabilities[:, :-1], -1)
+        return Guesses(boxes.clip(0, 1), names[probabilities.argmax(1)], probabilities.max(1))
+
+    def features(
+        self, outputs: Outputs, boxes: Float[np.ndarray, "regions 4"]
+    ) -> Float[np.ndarray, "regions _"]:
+        return regions.pool_features(outputs[0], boxes)
+
+
+class Dinov2Extractor(Extractor):
+    name, _load, _module = "dinov2", checkpoint.load_dinov2, Dinov2
+
+    def features(
+        self, outputs: Outputs, boxes: Float[np.ndarray, "regions 4"]
+    ) -> Float[np.ndarray, "regions _"]:
+        return regions.pool_tokens(outputs[0], outputs[1], boxes)
+
+
+class SiglipExtractor(Extractor):
+    name, _load, _module = "siglip", checkpoint.load_siglip, Siglip
+
+    def input_size(self, recipe: Recipe, width: int, height: int) -> tuple[int, int]:
+        return (self._size,) * 2
+
+    def features(
+        self, outputs: Outputs, boxes: Float[np.ndarray, "regions 4"]
+    ) -> Float[np.ndarray, "regions _"]:
+        rows, columns, width = outputs[0].shape
+        # One shape compiles, however many boxes there are.
+        padded = np.resize(boxes, (-(-len(boxes) // _BOXES_AT_ONCE), _BOXES_AT_ONCE, 4))
+        patches = outputs[0].reshape(-1, width)
+        pooled = [self._head(patches, regions.cell_shares(some, rows, columns)) for some in padded]
+        return np.concatenate(pooled)[: len(boxes)]
+
+    @functools.cached_property
+    def _size(self) -> int:
+        return trained_size(self.checkpoint)
+
+    @functools.cached_property
+    def _head(self) -> Any:
+        return compiled(SiglipHead(self.checkpoint))
+
+
+class OwlVitExtractor(Extractor):
+    name, _load, _module = "owl-vit", checkpoint.load_owl_vit, owl_vit.OwlVit
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder)
+        self.embeddings = functools.cache(self._embed)
+
+    def guesses(self, outputs: Outputs, classes: Sequence[str]) -> Guesses:
+        embeddings, biases, boxes = outputs
+        logits = embeddings @ self.embeddings(tuple(classes)).T + biases
+        probabilities = np.exp(-np.logaddexp(0, -logits.max(1)))
+        return Guesses(boxes.clip(0, 1), np.array(classes)[logits.argmax(1)], probabilities)
+
+    def _embed(self, classes: tuple[str, ...]) -> Float[np.ndarray, "classes embedding"]:
+        """Kept on disk, which spares later runs the text tower."""
+        prompts = [_PROMPT.format(name) for name in classes]
+
+        def run() -> dict[str, np.ndarray]:
+            tokens = owl_vit.tokenize(self.checkpoint, prompts)
+            return {"names": np.asarray(compiled(owl_vit.OwlVitText(self.checkpoint))(tokens))}
+
+        return cached_arrays("classes", [self.digest, prompts], run)["names"]
+
+
+EXTRACTORS = {kind.name: kind for kind in (DetrExtractor, Dinov2Extractor, SiglipExtractor, OwlVitExtractor)}
