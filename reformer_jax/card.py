@@ -7,12 +7,15 @@ from collections.abc import Iterable, Sequence
 import jax.numpy as jnp
 
 from reformer_jax.config import ModelConfig
-from reformer_jax.model.inputs import END, UNKNOWN_LABEL, UNKNOWN_WORD
+from reformer_jax.model.inputs import BACKGROUND, END, UNKNOWN_LABEL, UNKNOWN_WORD
 from reformer_jax.model.network import Blueprint
+from reformer_jax.scene import Scene
 
 FIRST_WORD = UNKNOWN_WORD + 1
 FIRST_LABEL = UNKNOWN_LABEL + 1
 FIRST_PREDICATE = 1
+
+Renaming = tuple[str, str, str]  # "label" or "predicate", a name's `label_key`, and the name that it gets.
 
 
 def label_key(name: str) -> str:
@@ -30,6 +33,8 @@ class Card:
         feature_source: The extractor of its features, when that is known.
         max_regions: An image with more is described from that many.
         outputs: Which of "captions", "relations" and "labels" it was trained to predict.
+        names: Other spellings of its labels and predicates, from `data.names`.
+        min_confidence: Relations below it are not printed or drawn.
     """
 
     config: ModelConfig
@@ -41,6 +46,11 @@ class Card:
     max_regions: int = 100
     beam_size: int = 3
     outputs: tuple[str, ...] = ()
+    names: tuple[Renaming, ...] = ()
+    min_confidence: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", tuple(map(tuple, self.names)))  # JSON has only lists.
 
     def blueprint(self, dtype: jnp.dtype = jnp.dtype("float32")) -> Blueprint:  # noqa: B008
         return Blueprint(
@@ -56,17 +66,48 @@ class Card:
     def word_ids(self) -> dict[str, int]:
         return {word: i for i, word in enumerate(self.words, FIRST_WORD)}
 
-    @functools.cached_property
-    def predicate_ids(self) -> dict[str, int]:
-        return {name: i for i, name in enumerate(self.predicates, FIRST_PREDICATE)}
+    def renamed(self, kind: str, name: str) -> str:
+        """A label or predicate as this model spells it."""
+        return self._spellings.get((kind, label_key(name)), name)
 
-    @functools.cached_property
-    def _label_ids(self) -> dict[str, int]:
-        return {label_key(name): i for i, name in enumerate(self.labels, FIRST_LABEL)}
+    def in_own_names(self, scene: Scene) -> Scene:
+        """The scene with its labels and predicates `renamed`."""
+        return scene.replace(
+            labels=scene.labels and [self.renamed("label", name) for name in scene.labels],
+            relations=scene.relations
+            and [r._replace(predicate=self.renamed("predicate", r.predicate)) for r in scene.relations],
+            truth=scene.truth and self.in_own_names(scene.truth),
+        )
 
     def label_ids(self, names: Iterable[str]) -> list[int]:
         known = self._label_ids
         return [known.get(name) or known.get(label_key(name), UNKNOWN_LABEL) for name in names]
+
+    def predicate_ids(self, names: Iterable[str]) -> list[int]:
+        """One that the model lacks is background."""
+        known = self._predicate_ids
+        return [known.get(name) or known.get(label_key(name), BACKGROUND) for name in names]
+
+    @functools.cached_property
+    def _spellings(self) -> dict[tuple[str, str], str]:
+        own = {("label", label_key(name)): name for name in reversed(self.labels)}
+        own |= {("predicate", label_key(name)): name for name in reversed(self.predicates)}
+        return own | {(kind, old): own.get((kind, label_key(new)), new) for kind, old, new in self.names}
+
+    @functools.cached_property
+    def _label_ids(self) -> dict[str, int]:
+        return self._ids("label", self.labels, FIRST_LABEL)
+
+    @functools.cached_property
+    def _predicate_ids(self) -> dict[str, int]:
+        # A model may hold two predicates that differ only in case, and each keeps its id.
+        exact = {name: i for i, name in enumerate(self.predicates, FIRST_PREDICATE) if not self.names}
+        return self._ids("predicate", self.predicates, FIRST_PREDICATE) | exact
+
+    def _ids(self, kind: str, names: Sequence[str], first: int) -> dict[str, int]:
+        ids = {label_key(name): i for i, name in enumerate(names, first)}
+        aliases = {old: ids.get(label_key(new)) for of_kind, old, new in self.names if of_kind == kind}
+        return ids | {old: i for old, i in aliases.items() if i}
 
     def caption_words(self, tokens: Sequence[int]) -> list[str]:
         """The words up to the first END."""

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 from reformer_jax.errors import UserError
 
 STAGES = ("relations", "captions", "scst")
+WIDEST_BEAM = 512  # Memory and time grow with the square of the beam.
 _Section = TypeVar("_Section")
 
 
@@ -56,6 +57,8 @@ class DataConfig:
 
     captions: str = ""
     graphs: str = ""
+    names: str = ""
+    overlap: Literal["warn", "drop", "ignore"] = "warn"
     glove: str = ""
     generated: bool = False
     min_word_count: int = _within(5, 1)
@@ -119,6 +122,7 @@ class ScstConfig(StageConfig):
     samples: int = _within(5, 1)
     baseline: Literal["mean_of_others", "greedy"] = "mean_of_others"
     encoder_dropout: bool = False
+    min_references: int = _within(1, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +136,8 @@ class Config:
     keep_checkpoints: int = _within(2, 2)
     init_from: str = ""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    beam_size: int = _within(3, 1)
+    beam_size: int = _within(3, 1, WIDEST_BEAM)
+    min_confidence: float = _within(0.0, 0, 1)
     report_split: str = "test"
     relation_weight: float = _within(0.1, 0)
     graph_batch_share: float = _within(0.0, 0)

@@ -7,7 +7,7 @@ import grain
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from reformer_jax.card import FIRST_WORD, Card
 from reformer_jax.config import DataConfig
@@ -38,6 +38,7 @@ class Batch(NamedTuple):
     references: Int[Array, "batch references max_words"] | None = None  # -1 in padding
     pairs: PairTargets | None = None
     labels: Int[Array, "batch regions"] | None = None  # NO_LABEL where there is nothing to learn
+    unannotated: Bool[Array, "batch predicates"] | None = None  # What the image's data set never looked for.
 
 
 class _Batches:
@@ -73,11 +74,20 @@ class GraphBatches(_Batches):
     """Images with true graphs. Detections are matched to the true boxes."""
 
     def __init__(
-        self, split: Split, card: Card, data: DataConfig, batch_size: int, buckets: int, seed: Sequence[int]
+        self,
+        split: Split,
+        card: Card,
+        data: DataConfig,
+        batch_size: int,
+        buckets: int,
+        seed: Sequence[int],
+        draws: Float[np.ndarray, " images"] | None = None,
+        unannotated: Bool[np.ndarray, "images predicates"] | None = None,
     ) -> None:
         super().__init__(split, card, data, seed)
-        images = np.flatnonzero(split.has_graph)
-        self.order = Order(images, [self._region_counts[images]], batch_size, buckets, seed)
+        draws = split.has_graph.astype(float) if draws is None else draws
+        images, self._unannotated = np.flatnonzero(draws), unannotated
+        self.order = Order(images, [self._region_counts[images]], batch_size, buckets, seed, draws[images])
 
     def __call__(self, step: int, rows: Int[np.ndarray, " rows"]) -> Batch:
         """Rows past the batch's size are left empty."""
@@ -101,7 +111,10 @@ class GraphBatches(_Batches):
             if self._data.box_jitter:
                 np.asarray(regions.boxes)[row] = _jittered(regions.boxes[row], self._data.box_jitter, random)
         np.asarray(pairs.weights)[pairs.predicates == BACKGROUND] *= self._data.background_weight
-        return Batch(regions, pairs=pairs, labels=labels if self._with_features else None)  # type: ignore[arg-type]
+        batch = Batch(regions, pairs=pairs, labels=labels if self._with_features else None)  # type: ignore[arg-type]
+        if self._unannotated is None:
+            return batch
+        return batch._replace(unannotated=self._unannotated[images[rows % len(images)]])  # type: ignore[arg-type]
 
 
 def _jittered(
@@ -125,16 +138,18 @@ class CaptionBatches(_Batches):
         seed: Sequence[int],
         inferred: PairTargets | None = None,
         as_references: bool = False,
+        draws: Float[np.ndarray, " images"] | None = None,
     ) -> None:
         super().__init__(split, card, data, seed)
         self._corpus, self._inferred, self._as_references = corpus, inferred, as_references
         self._ids = corpus.model_ids(card)
         self._most_references = int(corpus.caption_counts.max())
-        images = np.flatnonzero(corpus.caption_counts)
+        draws = (corpus.caption_counts > 0).astype(float) if draws is None else draws
+        images = np.flatnonzero(draws)
         sizes = [self._region_counts[images]]
         if not as_references:
             sizes.append(corpus.row_lengths(card.config.max_words, data.captions_per_image)[images])
-        self.order = Order(images, sizes, batch_size, data.buckets, seed)
+        self.order = Order(images, sizes, batch_size, data.buckets, seed, draws[images])
 
     def __call__(self, step: int, rows: Int[np.ndarray, " rows"]) -> Batch:
         images, shape = self.order.batch(step)

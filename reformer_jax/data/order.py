@@ -5,13 +5,19 @@ on any number of devices with the same images in the same order.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 _MULTIPLE = 4
 _LEAST_SAVING = 0.02  # of all padded slots; less is not worth compiling another shape
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+def steps_per_epoch(weights: Float[np.ndarray, " images"], batch_size: int) -> int:
+    return math.ceil(round(weights.sum(), 6) / batch_size)
 
 
 class Order:
@@ -21,6 +27,7 @@ class Order:
         images: The indices to draw from.
         sizes: For each padded axis, how much of it each of those images needs.
         buckets: The most sizes that an axis may take.
+        weights: How often an epoch shows each of those images, on average. By default once.
     """
 
     def __init__(
@@ -30,11 +37,13 @@ class Order:
         batch_size: int,
         buckets: int,
         seed: Sequence[int],
+        weights: Float[np.ndarray, " images"] | None = None,
     ) -> None:
         self._images, self._batch_size, self._seed = images, batch_size, seed
         self._padded = np.stack([_pad_to_buckets(size, buckets) for size in sizes])
         self._epoch = functools.lru_cache(maxsize=2)(self._shuffle)
-        self.steps_per_epoch = -(-len(images) // batch_size)
+        self._weights = np.ones(len(images)) if weights is None else weights
+        self.steps_per_epoch = steps_per_epoch(self._weights, batch_size)
         self.largest_shape: tuple[int, ...] = tuple(self._padded.max(axis=1).tolist())
 
     def batch(self, step: int) -> tuple[Int[np.ndarray, " batch"], tuple[int, ...]]:
@@ -45,8 +54,13 @@ class Order:
 
     def _shuffle(self, epoch: int) -> Int[np.ndarray, "steps batch"]:
         random = np.random.default_rng([*self._seed, epoch])
+        # An image is due whenever its running total passes a whole number. The totals start evenly spread,
+        # so a set of weight 1/4 shows another quarter in each of four epochs.
+        starts = np.arange(len(self._images)) * _GOLDEN_RATIO % 1
+        before, after = (np.floor(starts + self._weights * passed) for passed in (epoch, epoch + 1))
+        due = np.repeat(np.arange(len(self._images)), (after - before).astype(int))
         # The last batch is filled up with images from the first.
-        members = np.resize(random.permutation(len(self._images)), self.steps_per_epoch * self._batch_size)
+        members = np.resize(random.permutation(due), self.steps_per_epoch * self._batch_size)
         members = members[np.lexsort(self._padded[::-1, members])]
         return random.permutation(members.reshape(-1, self._batch_size))
 

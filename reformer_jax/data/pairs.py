@@ -7,9 +7,11 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from reformer_jax.card import Card
+from reformer_jax.data.regions import kept_boxes
 from reformer_jax.metrics.boxes import iou
 from reformer_jax.model.inputs import BACKGROUND, NO_LABEL
 from reformer_jax.scene import Scene
+from reformer_jax.views import is_view
 
 _MATCH_IOU = 0.5
 
@@ -49,9 +51,10 @@ def true_pairs(
 ) -> PairTargets:
     """Every related pair and every other pair as background, or a sample where `slots` cannot hold them."""
     relations = scene.graph.relations or ()
-    triples = np.array([(r.subject, card.predicate_ids[r.predicate], r.object) for r in relations], np.int64)
-    subjects, predicates, objects = triples.reshape(-1, 3).T
-    distinct = ~np.eye(len(matched), dtype=bool)
+    subjects, objects = np.array([(r.subject, r.object) for r in relations], np.int64).reshape(-1, 2).T
+    predicates = np.array(card.predicate_ids(r.predicate for r in relations), np.int64)
+    is_object = ~is_view(scene)[kept_boxes(scene, card.max_regions)]
+    distinct = ~np.eye(len(matched), dtype=bool) & is_object & is_object[:, None]
     hits = (subjects[:, None] == matched)[:, :, None] & (objects[:, None] == matched)[:, None] & distinct
     relation, first, second = np.nonzero(hits)
     related = np.stack([first, second, predicates[relation]], axis=1)

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from reformer_jax.card import Card
 from reformer_jax.model.inputs import NO_LABEL, Regions
 from reformer_jax.scene import Scene
+from reformer_jax.views import is_view
 
 
 def kept_boxes(scene: Scene, limit: int) -> Int[np.ndarray, " kept"]:
-    """The boxes that the model sees, in their order: past the limit, the most confident, then the largest."""
+    """The boxes that the model sees, in their order: past the limit, views, the most confident, the largest."""
     if len(scene.boxes) <= limit:
         return np.arange(len(scene.boxes))
     area = (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
     scores = np.zeros_like(area) if scene.scores is None else scene.scores
-    return np.sort(np.lexsort((*scene.boxes.T, -area, -scores))[:limit])
+    return np.sort(np.lexsort((*scene.boxes.T, -area, -scores, ~is_view(scene)))[:limit])
 
 
 def to_regions(scenes: Sequence[Scene], card: Card, shape: tuple[int, int], with_features: bool) -> Regions:
@@ -35,6 +36,17 @@ def to_regions(scenes: Sequence[Scene], card: Card, shape: tuple[int, int], with
         if features is not None and scene.features is not None and count:
             features[row, :count] = scene.features[kept]
     return Regions(boxes.clip(0, 1), mask, labels, features)  # type: ignore[arg-type]
+
+
+def object_mask(
+    scenes: Sequence[Scene], card: Card, shape: tuple[int, int]
+) -> Bool[np.ndarray, "rows regions"]:
+    """The regions of `to_regions` that may take part in a relation."""
+    mask = np.zeros(shape, bool)
+    for row, scene in enumerate(scenes):
+        kept = kept_boxes(scene, card.max_regions)
+        mask[row, : len(kept)] = ~is_view(scene)[kept]
+    return mask
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -15,7 +15,7 @@ from reformer_jax.data.records import Dataset, Split
 from reformer_jax.data.regions import round_up
 from reformer_jax.errors import UserError
 from reformer_jax.inference.fitness import InputWatch
-from reformer_jax.inference.predictor import Predictor, Request
+from reformer_jax.inference.predictor import Predictor, Request, images_at_once
 from reformer_jax.metrics import graphs
 from reformer_jax.metrics.captions import bad_ending_rate, score_captions
 from reformer_jax.scene import Scene
@@ -68,11 +68,11 @@ def obstacle(task: str, card: Card, split: Split) -> str | None:
 
 
 @functools.lru_cache(maxsize=2)
-def training_triplets(dataset: Dataset) -> set[graphs.Triplet] | None:
+def training_triplets(dataset: Dataset, card: Card) -> set[graphs.Triplet] | None:
     """What zR@K leaves out. mR@K averages over their predicates."""
     if "train" not in dataset.splits:
         return None
-    known = (scene.graph for scene in dataset.split("train").annotations())
+    known = (card.in_own_names(scene.graph) for scene in dataset.split("train").annotations())
     return {name for graph in known if graph.labels for name in graphs.triplets(graph)}
 
 
@@ -124,20 +124,33 @@ class Evaluator:
         )
 
     def graphs(self, split: Split, task: str) -> dict[str, float]:
-        seen = training_triplets(split.dataset)
+        card, seen = self._predictor.card, training_triplets(split.dataset, self._predictor.card)
+        # A model of several data sets is asked only for the predicates that this one has.
+        known = [predicate for _, predicate, _ in seen or ()]
+        left_out = set(card.predicate_ids(card.predicates)) - set(card.predicate_ids(known)) if known else ()
         images = np.flatnonzero(split.has_graph & (split.has_truth if task == "sgdet" else True))
         counts = split.region_counts if task == "sgdet" else split.true_region_counts
-        request = self._request(split, counts[images], beams=0, graph=True, several_a_pair=True)
-        records = self._records(
-            split, images, request, TASKS[task], lambda found, true: graphs.image_hits(found, true, seen)
+        request = self._request(
+            split, counts[images], beams=0, graph=True, several_a_pair=True, left_out=tuple(sorted(left_out))
         )
-        scores = graphs.recalls(records, [predicate for _, predicate, _ in seen or ()])
+        records = self._records(
+            split,
+            images,
+            request,
+            lambda scene: card.in_own_names(TASKS[task](scene)),
+            lambda found, true: graphs.image_hits(found, card.in_own_names(true), seen),
+        )
+        scores = graphs.recalls(records, known)
         return {f"{task}/{name}": value for name, value in scores.items()}
+
+    def _global_batch(self, beams: int) -> int:
+        devices = self._predictor.placement.size
+        return devices * images_at_once(self._batch_size // devices, beams)
 
     def _request(self, split: Split, region_counts: np.ndarray, **wanted: Any) -> Request:
         card = self._predictor.card
         return Request(
-            rows=len(self._predictor.placement.local_rows(self._batch_size)),
+            rows=len(self._predictor.placement.local_rows(self._global_batch(wanted["beams"]))),
             regions=round_up(min(region_counts.max(), card.max_regions), 4),
             with_features=card.config.use_features and split.dataset.feature_dim > 0,
             **wanted,
@@ -154,7 +167,7 @@ class Evaluator:
         """`record(prediction, truth)` for each image, from all hosts, in the split's order."""
         local = []
         for indices, scenes in local_batches(
-            split, images, self._batch_size, self._predictor.placement, "scoring"
+            split, images, self._global_batch(request.beams), self._predictor.placement, "scoring"
         ):
             self._between_batches()
             inputs = [shown(scene) for scene in scenes]

@@ -11,12 +11,13 @@ import numpy as np
 from jaxtyping import Float
 
 from reformer_jax.card import FIRST_LABEL, FIRST_PREDICATE, Card
-from reformer_jax.data.regions import kept_boxes, to_regions
-from reformer_jax.detector.regions import whole_image_box
+from reformer_jax.config import WIDEST_BEAM
+from reformer_jax.data.regions import kept_boxes, object_mask, to_regions
 from reformer_jax.inference import programs
 from reformer_jax.model.network import Weights
 from reformer_jax.scene import Relation, Scene
 from reformer_jax.sharding import Placement
+from reformer_jax.views import LABEL, is_view, whole_image_box
 
 # Everything is "on" the whole image, which says nothing. With a doubtful box's score, those rank low.
 _WHOLE_IMAGE_SCORE = 0.25
@@ -32,6 +33,7 @@ class Request:
     beams: int  # 0 for no caption
     graph: bool
     several_a_pair: bool = False  # Adds what ngR@K needs.
+    left_out: tuple[int, ...] = ()  # Predicates, by id.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,11 +60,12 @@ class Predictor:
         outputs = self.call(
             programs.predict,
             self.weights,
-            *self.placement.put_rows((regions, box_scores)),
+            *self.placement.put_rows((regions, box_scores, object_mask(scenes, self.card, shape))),
             blueprint=self.card.blueprint(self.dtype),
             placement=self.placement,
             beams=request.beams,
             graph=request.graph,
+            left_out=request.left_out,
         )
         outputs = self.placement.get_rows(outputs)
         return [
@@ -84,6 +87,7 @@ class Predictor:
             if self._names_boxes(scene):
                 names = np.full(len(scene.boxes), "unknown", object)
                 names[kept] = [self.card.labels[i - FIRST_LABEL] for i in graph.labels[: len(kept)]]
+                names[is_view(scene)] = LABEL
                 labels, scores = names.tolist(), np.zeros(len(names))
                 scores[kept] = graph.label_scores[: len(kept)]
         return Scene(
@@ -108,8 +112,13 @@ class Predictor:
         ]
 
 
+def images_at_once(batch_size: int, beams: int) -> int:
+    """Fewer than `batch_size` with a beam so wide that they might not fit in memory."""
+    return max(min(batch_size, WIDEST_BEAM**2 // max(beams, 1) ** 2), 1)
+
+
 def _ranking_scores(scene: Scene) -> Float[np.ndarray, " boxes"] | None:
     """The prediction carries these, so that a scorer ranks its relations in the order they are listed."""
-    if scene.scores is None or (whole := whole_image_box(scene)) is None:
+    if scene.scores is None or (whole := whole_image_box(scene)) is None or is_view(scene).any():
         return scene.scores
     return np.where(np.arange(len(scene.scores)) == whole, _WHOLE_IMAGE_SCORE, scene.scores)

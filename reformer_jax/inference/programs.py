@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from reformer_jax.card import FIRST_LABEL, FIRST_PREDICATE
 from reformer_jax.decoding.beam import beam_search
@@ -44,15 +45,20 @@ def predict(
     weights: Weights,
     regions: Regions,
     box_scores: Float[Array, "batch regions"],
+    is_object: Bool[Array, "batch regions"] | None = None,
     *,
     blueprint: Blueprint,
     placement: Placement,
     beams: int,
     graph: bool,
+    left_out: tuple[int, ...] = (),
 ) -> Outputs:
-    """Captions (none with 0 beams, greedy with 1) and graphs. A box score of -1 asks for the model's own."""
+    """Captions (none with 0 beams, greedy with 1) and graphs. A box score of -1 asks for the model's own.
 
-    def local(weights: Weights, images: tuple[Regions, Array]) -> Outputs:
+    Graphs join the regions of `is_object`, by every predicate but those `left_out`.
+    """
+
+    def local(weights: Weights, images: tuple[Regions, Array, Array]) -> Outputs:
         network = blueprint.bind(weights)
         encoded = network.encoder(images[0])
         tokens = None
@@ -63,13 +69,20 @@ def predict(
                 if beams == 1
                 else beam_search(network.decoder, memory, beams)[0]
             )
-        return Outputs(tokens, _graph(network.relation_head, encoded, images[1]) if graph else None)
+        found = _graph(network.relation_head, encoded, *images[1:], left_out) if graph else None
+        return Outputs(tokens, found)
 
-    return placement.per_device(local)(weights, (regions, box_scores))
+    images = regions, box_scores, regions.mask if is_object is None else is_object
+    return placement.per_device(local)(weights, images)
 
 
-def _graph(head: RelationHead, encoded: Encoded, box_scores: Float[Array, "batch regions"]) -> Graph:
-    mask = encoded.regions.mask
+def _graph(
+    head: RelationHead,
+    encoded: Encoded,
+    box_scores: Float[Array, "batch regions"],
+    mask: Bool[Array, "batch regions"],
+    left_out: tuple[int, ...],
+) -> Graph:
     batch, regions = mask.shape
     label_probabilities = jax.nn.softmax(head.labels(encoded)).at[..., :FIRST_LABEL].set(0)
     label_scores = label_probabilities.max(axis=-1)
@@ -78,9 +91,9 @@ def _graph(head: RelationHead, encoded: Encoded, box_scores: Float[Array, "batch
     is_pair = (mask[:, :, None] & mask[:, None] & ~jnp.eye(regions, dtype=bool)).reshape(batch, -1)
     pair_scores = (box_scores[:, :, None] * box_scores[:, None]).reshape(batch, -1)
     # Background is dropped without renormalising, as in the benchmark's protocol.
-    probabilities = jax.nn.softmax(head.all_pairs(encoded))[..., FIRST_PREDICATE:].reshape(
-        batch, regions**2, -1
-    )
+    probabilities = jax.nn.softmax(head.all_pairs(encoded)).reshape(batch, regions**2, -1)
+    is_left_out = np.isin(np.arange(probabilities.shape[-1]), left_out)
+    probabilities = jnp.where(is_left_out, -1, probabilities)[..., FIRST_PREDICATE:]
     _, pairs = _best(jnp.where(is_pair, pair_scores * probabilities.max(axis=-1), -1))
 
     # The best relations of all lie within the best pairs, so only those are searched again.

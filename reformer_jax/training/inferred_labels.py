@@ -6,6 +6,7 @@ rest and weighted to stand for them.
 
 import functools
 import logging
+import math
 from collections.abc import Callable
 
 import jax
@@ -22,7 +23,7 @@ from reformer_jax.card import FIRST_PREDICATE
 from reformer_jax.config import InferredLabelsConfig
 from reformer_jax.data.pairs import PairTargets
 from reformer_jax.data.records import Split
-from reformer_jax.data.regions import round_up, to_regions
+from reformer_jax.data.regions import object_mask, round_up, to_regions
 from reformer_jax.inference.evaluation import local_batches
 from reformer_jax.inference.predictor import Predictor
 from reformer_jax.model.inputs import BACKGROUND, UNKNOWN_LABEL, Regions
@@ -41,13 +42,14 @@ def inferred_labels(
     config: InferredLabelsConfig,
     batch_size: int,
     between_batches: Callable[[], None],
+    with_features: bool = True,
 ) -> PairTargets:
     """A row for each image of the split, read from `path` if an earlier run left it there."""
     stored = _read(path, len(split))
     if all(hosts.gather(stored is not None)):
         assert stored is not None
         return stored
-    targets = _infer(teacher, split, config, batch_size, between_batches)
+    targets = _infer(teacher, split, config, batch_size, between_batches, with_features)
     hosts.on_leader(lambda: files.write_whole(path, safetensors.numpy.save(targets._asdict())))
     return targets
 
@@ -66,21 +68,26 @@ def _infer(
     config: InferredLabelsConfig,
     batch_size: int,
     between_batches: Callable[[], None],
+    with_features: bool,
 ) -> PairTargets:
     card, placement = teacher.card, teacher.placement
     rows = len(placement.local_rows(batch_size))
-    width = round_up(min(split.region_counts.max(), card.max_regions), 4)
-    with_features = card.config.use_features and split.dataset.feature_dim == card.feature_dim
+    with_features &= card.config.use_features and split.dataset.feature_dim == card.feature_dim
+    # The cost is the square of the regions, so the many images with few go by themselves.
+    counts = np.minimum(split.region_counts, card.max_regions)
+    order, widest = np.argsort(counts, kind="stable"), round_up(counts.max(), 4)
+    narrow = min(round_up(math.ceil(math.sqrt(config.pairs)), 12), widest)
     parts, unknown, boxes = [], 0, 0
-    for indices, scenes in local_batches(
-        split, np.arange(len(split)), batch_size, placement, "inferring labels"
+    for number, (indices, scenes) in enumerate(
+        local_batches(split, order, batch_size, placement, "inferring labels")
     ):
         between_batches()
-        regions = to_regions(scenes, card, (rows, width), with_features)
-        unknown, boxes = (
-            unknown + int((regions.labels == UNKNOWN_LABEL).sum()),
-            boxes + int(regions.mask.sum()),
-        )
+        largest = counts[order[number * batch_size : (number + 1) * batch_size]].max()
+        shape = rows, narrow if largest <= narrow else widest
+        regions = to_regions(scenes, card, shape, with_features)
+        regions = regions._replace(mask=object_mask(scenes, card, shape))  # type: ignore[arg-type]
+        unknown += int((regions.mask & (regions.labels == UNKNOWN_LABEL)).sum())
+        boxes += int(regions.mask.sum())
         images = np.array(indices + [0] * (rows - len(indices)), np.uint32)
         labelled = teacher.call(
             label_pairs,
@@ -91,7 +98,7 @@ def _infer(
             config=config,
         )
         parts.append(multihost_utils.process_allgather(labelled, tiled=True))
-    targets = jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(split)], *parts)
+    targets = jax.tree.map(lambda *arrays: np.concatenate(arrays)[np.argsort(order)], *parts)
     unknown, boxes = np.sum(hosts.gather([unknown, boxes]), axis=0)
     related = targets.weights.sum(where=targets.predicates != BACKGROUND, dtype=np.float64)
     _logger.info(
@@ -134,7 +141,7 @@ def _image_labels(
     slots = min(config.pairs, regions * regions)
     best = lax.top_k(related, slots // 2)[1]
     is_rest = is_pair.at[best].set(False)
-    draws = uniform(fold(fold(seed, 0), jnp.arange(regions * regions)))
+    draws = uniform(fold(fold(seed, 0), _pair_numbers(regions)))
     drawn = lax.top_k(jnp.where(is_rest, draws, -1), slots - len(best))[1]
     stands_for = jnp.maximum(is_rest.sum() / len(drawn), 1)
     chosen = jnp.concatenate([best, drawn])
@@ -152,3 +159,8 @@ def _image_labels(
         predicates = jnp.where(jnp.arange(slots) < expected, likeliest, BACKGROUND)[:, None]
     pairs = jnp.stack(jnp.divmod(chosen, regions), axis=1)
     return PairTargets(pairs.astype(jnp.int16), predicates.astype(jnp.uint16), weights.astype(jnp.float16))
+
+
+def _pair_numbers(regions: int) -> Int[Array, " pairs"]:
+    """The same for a pair at any padding, so that its draw does not depend on the batch."""
+    return ((jnp.arange(regions)[:, None] << 16) + jnp.arange(regions)).ravel()

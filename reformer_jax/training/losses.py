@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from reformer_jax.data.pairs import PairTargets
-from reformer_jax.model.inputs import NO_LABEL, PackedCaptions
+from reformer_jax.model.inputs import BACKGROUND, NO_LABEL, PackedCaptions
 
 
 @jax.custom_vjp
@@ -52,6 +52,19 @@ def relation_loss(logits: Float[Array, "batch pairs predicates"], targets: PairT
     is_target = targets.predicates[..., None] == jnp.arange(logits.shape[-1])
     weights = jnp.where(is_target, targets.weights[..., None].astype(jnp.float32), 0).sum(axis=-2)
     return -(weights * jax.nn.log_softmax(logits)).sum()
+
+
+def as_annotated(
+    logits: Float[Array, "batch pairs predicates"], unannotated: Bool[Array, "batch predicates"]
+) -> Float[Array, "batch pairs predicates"]:
+    """Counts as background the predicates that an image's data set never looked for.
+
+    Otherwise a set of verbs alone would teach that nobody wears anything.
+    """
+    unannotated = unannotated[:, None]
+    is_background = jnp.arange(logits.shape[-1]) == BACKGROUND
+    background = jax.nn.logsumexp(logits, axis=-1, keepdims=True, where=unannotated | is_background)
+    return jnp.where(is_background, background, jnp.where(unannotated, -1e9, logits))
 
 
 def label_loss(

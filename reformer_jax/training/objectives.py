@@ -99,6 +99,8 @@ def _graph_losses(network: Network, encoded: Encoded, batch: Batch) -> Metrics:
     sums = {}
     if batch.pairs is not None:
         logits = network.relation_head(encoded, jnp.asarray(batch.pairs.pairs))
+        if batch.unannotated is not None:
+            logits = losses.as_annotated(logits, batch.unannotated)
         sums["relation_loss"] = losses.relation_loss(logits, batch.pairs)
     if batch.labels is not None:
         sums["label_loss"] = losses.label_loss(network.relation_head.labels(encoded), batch.labels)

@@ -6,11 +6,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from reformer_jax.card import Card, label_key
-from reformer_jax.config import STAGES, Config, StageConfig
+from reformer_jax.config import STAGES, Config, ScstConfig, StageConfig
+from reformer_jax.data.names import read_names
+from reformer_jax.data.order import steps_per_epoch
 from reformer_jax.errors import UserError
 from reformer_jax.inference.fitness import check_features, knows_features
+from reformer_jax.model.inputs import UNKNOWN_LABEL
 from reformer_jax.training.sources import Source
 
 _logger = logging.getLogger(__name__)
@@ -66,7 +70,10 @@ def plan_stages(
         else dataclasses.replace(architecture, use_features=False, use_labels=False),
         max_regions=config.data.max_regions,
         beam_size=config.beam_size,
+        min_confidence=config.min_confidence,
     )
+    if config.data.names:
+        card = dataclasses.replace(card, names=read_names(config.data.names))
     stages: list[Stage] = []
     teacher = None
     for name in STAGES:
@@ -74,14 +81,16 @@ def plan_stages(
         if source is None or (name == "relations" and not architecture.relation_head):
             continue
         settings = config.stage(name)
-        images = np.count_nonzero(
-            source.train.has_graph if name == "relations" else source.corpus.caption_counts
-        )
-        steps = settings.steps
+        draws, steps = stage_draws(settings, source), settings.steps
         if steps is None:
-            steps = math.ceil(settings.epochs * math.ceil(images / settings.batch_size))
+            steps = math.ceil(settings.epochs * max(steps_per_epoch(draws, settings.batch_size), 1))
         if not steps:
             continue
+        if not draws.any():
+            raise UserError(
+                f"No image of data.{source.role} is left for the {name} stage. Lower scst.min_references, or "
+                "change data.overlap."
+            )
         _check_batch(name, settings, devices)
         if start and not config.inferred_labels.force:
             _check_features(start, source, otherwise="leave init_from out to train a new model")
@@ -114,6 +123,11 @@ def plan_stages(
             "data.captions. Name the data, and give a stage more than 0 steps."
         )
     return stages
+
+
+def stage_draws(settings: StageConfig, source: Source) -> Float[np.ndarray, " images"]:
+    """How often an epoch of the stage shows each training image."""
+    return source.draws(settings.min_references if isinstance(settings, ScstConfig) else 1)
 
 
 def report_new_words(start: Card, stage: Stage, config: Config) -> None:
@@ -157,7 +171,7 @@ def _check_label_inference(teacher: Card, source: Source, force: bool) -> None:
     except UserError as error:
         raise UserError(f"Relation labels cannot be inferred across extractors. {error} {remedy}.") from None
     features = teacher.config.use_features and source.has_features
-    shared = {*map(label_key, teacher.labels)} & {*map(label_key, source.corpus.labels)}
+    shared = set(teacher.label_ids(source.corpus.labels)) - {UNKNOWN_LABEL}
     if not features and not (teacher.config.use_labels and source.has_labels and shared):
         raise UserError(
             f"The graph data and {source.dataset.path} have only boxes in common, so inferred relation labels "
@@ -192,14 +206,15 @@ def _with_inputs(
             _logger.warning(
                 "The frozen encoder was trained without features, so those of the captions go unused."
             )
-    stand_in = wanted.use_features and not source.has_features
+    stand_in = wanted.use_features and (not source.has_features or source.mixes_inputs)
     if stand_in and not source.has_labels and not model.use_boxes:
         raise UserError(
             f"data.{source.role}: {dataset.path} has neither features nor labels. Pack it with --regions."
         )
     if source.has_labels and (wanted.use_labels or model.use_labels or stand_in):
         if stand_in:
-            _logger.info("data.%s has no features: labels stand in for them.", source.role)
+            extent = " in some sets" * source.mixes_inputs
+            _logger.info("data.%s has no features%s: labels stand in for them.", source.role, extent)
         model = dataclasses.replace(model, use_labels=True)
         card = _with_labels(card, [*source.corpus.labels, *glove_labels])
     return dataclasses.replace(card, config=model)
@@ -212,16 +227,20 @@ def _with_graphs(card: Card, graphs: Source, config: Config) -> Card:
     )
     return dataclasses.replace(
         _with_labels(card, graphs.corpus.labels),
-        predicates=_extended(card.predicates, graphs.corpus.predicates),
+        predicates=_with_names(card, "predicate", card.predicates, graphs.corpus.predicates),
         outputs=_extended(card.outputs, ["relations", "labels"] if names_boxes else ["relations"]),
     )
 
 
 def _with_labels(card: Card, names: Iterable[str]) -> Card:
-    spellings: dict[str, str] = {}
-    for name in (*card.labels, *names):
-        spellings.setdefault(label_key(name), name)
-    return dataclasses.replace(card, labels=tuple(spellings.values()))
+    return dataclasses.replace(card, labels=_with_names(card, "label", card.labels, names))
+
+
+def _with_names(card: Card, kind: str, old: tuple[str, ...], names: Iterable[str]) -> tuple[str, ...]:
+    """Adds each name that is not there under some spelling."""
+    spellings = {label_key(name): name for name in old}
+    renamed = [card.renamed(kind, name) for name in names]
+    return _extended(old, [spellings.setdefault(label_key(name), name) for name in renamed])
 
 
 def _check_vocabulary(card: Card, source: Source, config: Config) -> None:

@@ -146,9 +146,11 @@ class Run:
 
     def _input_digests(self) -> dict[str, str | None]:
         digests = {f"data.{role}": None for role in ("graphs", "captions")} | {
-            f"data.{role}": source.dataset.fingerprint for role, source in self.sources.items()
+            f"data.{role}": source.fingerprint for role, source in self.sources.items()
         }
+        names = self.stages[0].card.names
         return digests | {
+            "data.names": digest(names) if self.config.data.names else None,
             "data.glove": _glove_digest(self._glove_file),
             "init_from": self._start.digest if self._start else None,
         }
@@ -185,6 +187,8 @@ class Run:
             validate=lambda weights: self._validate(stage, weights),
             stop=self._stop,
             profile=self._profile,
+            starts_trained=previous is not None
+            and ("relations" if stage.name == "relations" else "captions") in previous.card.outputs,
         ).run()
         weights = self.placement.get_state(best)
         finished = {"steps": stage.steps, "best_step": progress.best_step, "val": progress.best_scores}
@@ -207,6 +211,8 @@ class Run:
                 settings,
                 round_up(EVALUATION_BATCH, self.placement.size),
                 self._stop.check,
+                # What a set without features taught, the teacher knows only without them.
+                with_features=not ("graphs" in self.sources and self.sources["graphs"].mixes_inputs),
             )
         return self._inferred
 

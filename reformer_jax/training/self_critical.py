@@ -51,12 +51,9 @@ class SelfCritical:
         else:
             baseline = (reward.sum(axis=1, keepdims=True) - reward) / (self.samples - 1)
         advantage = reward - baseline
-        statistics = {
-            "reward": reward,
-            "baseline": baseline,
-            "advantage": abs(advantage),
-            "length": tokens > END,
-        }
+        statistics = {"reward": reward, "advantage": abs(advantage), "length": tokens > END}
+        if self.greedy_baseline:  # The mean of the others always averages to the reward itself.
+            statistics["baseline"] = baseline
         loss = self._rescore(decoder, memory, tokens, advantage)
         return loss, {name: values.sum(dtype=jnp.float32) for name, values in statistics.items()}
 

@@ -14,7 +14,7 @@ from reformer_jax.model.embedding import STANDARDIZER
 from reformer_jax.sharding import Placement
 from reformer_jax.training.objectives import Batches, Objective
 from reformer_jax.training.optimizer import learning_rate, optimizer
-from reformer_jax.training.plan import Stage
+from reformer_jax.training.plan import Stage, stage_draws
 from reformer_jax.training.self_critical import SelfCritical
 from reformer_jax.training.sources import Source
 from reformer_jax.training.step import Trainer
@@ -65,7 +65,7 @@ class Feed:
     ) -> None:
         self._placement = placement
         # A bucket answers slowly, but answers many requests at once.
-        self.readers = 16 if files.in_bucket(stage.source.dataset.path) else 2
+        self.readers = 16 if any(files.in_bucket(part.path) for part in stage.source.parts) else 2
         self._captions: CaptionBatches | None = None
         self._graphs: GraphBatches | None = None
         size, seed, source, data = (
@@ -75,20 +75,26 @@ class Feed:
             config.data,
         )
         self._caption_rows = self._graph_rows = placement.local_rows(size)
+
+        def graph_batches(source: Source, size: int, buckets: int) -> GraphBatches:
+            draws, unannotated = source.draws(), source.unannotated(stage.card)
+            return GraphBatches(source.train, stage.card, data, size, buckets, [seed, 0], draws, unannotated)
+
         if stage.name == "relations":
-            self._graphs = GraphBatches(source.train, stage.card, data, size, data.buckets, [seed, 0])
+            self._graphs = graph_batches(source, size, data.buckets)
             self.order = self._graphs.order
             return
         self._captions = CaptionBatches(
-            source.train, source.corpus, stage.card, data, size, [seed, 1], inferred, stage.name == "scst"
+            *(source.train, source.corpus, stage.card, data, size, [seed, 1]),
+            inferred=inferred,
+            as_references=stage.name == "scst",
+            draws=stage_draws(stage.config, source),
         )
         self.order = self._captions.order
         if graphs and stage.keeps_graph and config.graph_batch_share:
             # One shape, or every caption shape would compile once more for each.
             size = math.ceil(size * config.graph_batch_share)
-            self._graphs = GraphBatches(
-                graphs.seen_by(stage.card).train, stage.card, data, size, 1, [seed, 0]
-            )
+            self._graphs = graph_batches(graphs.seen_by(stage.card), size, 1)
             self._graph_rows = placement.local_rows(
                 round_up(size, placement.size * stage.config.microbatches)
             )

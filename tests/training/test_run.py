@@ -42,7 +42,7 @@ def test_every_step_is_logged_once_and_is_finite(tiny_run):
         math.isfinite(line["loss"]) and line["images_per_second"] > 0 and line["input_wait"] >= 0
         for line in lines
     )
-    assert {"reward", "baseline", "advantage", "length", "relation_loss", "val/CIDEr-D"} <= lines[-1].keys()
+    assert {"reward", "advantage", "length", "relation_loss", "val/CIDEr-D"} <= lines[-1].keys()
 
 
 def test_the_loss_is_equation_12_and_falls(tiny_run):

@@ -141,7 +141,7 @@ def test_rescoring_has_the_policy_gradient_at_every_width():
             np.testing.assert_allclose(found[name], gradient, atol=2e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("greedy", "baseline"), [(False, 9), (True, 12)])
+@pytest.mark.parametrize(("greedy", "baseline"), [(False, None), (True, 12)])
 def test_baselines(monkeypatch, greedy, baseline):
     # Rewards 1, 2 and 6 against the means of the others, 4, 3.5 and 1.5, or against a greedy 4.
     rewards = jnp.array([[1.0, 2.0, 6.0, 4.0][: 3 + greedy]])
@@ -149,7 +149,7 @@ def test_baselines(monkeypatch, greedy, baseline):
     monkeypatch.setattr(SelfCritical, "_rescore", lambda *arguments: arguments[-1])
     advantages, sums = self_critical(greedy)(None, None, None, None, jnp.zeros(1, jnp.uint32))
     assert advantages[0].tolist() == ([-3, -2, 2] if greedy else [-3, -1.5, 4.5])
-    assert (sums["reward"], sums["baseline"]) == (9, baseline)
+    assert (sums["reward"], sums.get("baseline")) == (9, baseline)
 
 
 def test_losses_equal_scipy():
