@@ -1,7 +1,7 @@
 """`load` and `Model`: a trained model, for use from Python."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -20,12 +20,15 @@ from reformer_jax.sharding import Placement
 _ONE_INPUT = Scene | str | os.PathLike | Image.Image | np.ndarray
 
 
-def load(path: epath.PathLike | None = None, *, precision: str = "auto") -> "Model":
-    """Opens a model folder, or with no path the Flickr8k model that ships with the package.
+def load(
+    path: epath.PathLike | None = None, *, precision: str = "auto", classes: Sequence[str] | None = None
+) -> "Model":
+    """Opens a model folder, or with no path the model that ships with the package.
 
     `precision` is that of matmul inputs: "float32", "bfloat16", or "auto" for bfloat16 on a TPU or GPU.
+    `classes` names what the detector looks for in photographs.
     """
-    return Model(Describer(*open_model(path), precision))
+    return Model(Describer(*open_model(path), precision, classes=classes))
 
 
 class Model:
@@ -74,11 +77,14 @@ class Model:
         beam: int | None = None,
         batch_size: int = 64,
         java: bool = False,
+        names: str | os.PathLike[str] | None = None,
     ) -> dict[str, float]:
         """Scores, times 100, on a packed data set: every one that applies, or one graph `task`'s.
 
-        `java` adds METEOR and SPICE where they can run.
+        `java` adds METEOR and SPICE where they can run. `names` is a table of the model's names for the
+        data set's labels and predicates.
         """
+        from reformer_jax.data.names import open_dataset
         from reformer_jax.data.records import Dataset
         from reformer_jax.inference.evaluation import TASKS, Evaluator
 
@@ -92,7 +98,9 @@ class Model:
         if task is not None and task not in TASKS:
             raise UserError(f"There is no task {task!r}. Use one of: {', '.join(TASKS)}.")
         evaluator = Evaluator(self._describer.on(Placement.of()), batch_size)
-        scores = evaluator.everything(Dataset(dataset).split(split), [task] if task else None, beam, java)
+        scores = evaluator.everything(
+            open_dataset(dataset, names).split(split), [task] if task else None, beam, java
+        )
         evaluator.watch.report()
         return scores
 

@@ -101,6 +101,7 @@ def predict_files(
     beam: int | None = None,
     batch_size: int = 32,
     precision: str = "auto",
+    classes: Sequence[str] | None = None,
 ) -> int:
     """Writes the outputs, or else prints predictions. Returns how many photographs were unreadable."""
     check_sizes(beam, batch_size)
@@ -111,7 +112,7 @@ def predict_files(
         _check_one_image(outputs, len(inputs.photos))
     for photo in inputs.photos if outputs.coco else ():
         coco_id(photo.name)
-    describer = Describer(*open_model(model), precision)
+    describer = Describer(*open_model(model), precision, classes=classes)
     if outputs.coco and "captions" not in describer.card.outputs:
         raise UserError("This model writes no captions, which --coco needs. Use --out, or another model.")
     scenes: Iterable[Scene] = inputs.scenes(describer)
