@@ -29,7 +29,7 @@ _REMEDY = "Copy the whole model folder again."
 _LATER_RELEASE = "If a later release wrote this model, upgrade reformer-jax."
 _HEADER_KEYS = ("format_version", "release")
 # The weights mean the same whatever these are.
-_EDITABLE = ("beam_size", "max_regions", "config.max_words")
+_EDITABLE = ("beam_size", "max_regions", "min_confidence", "config.max_words")
 _TRAINING_ONLY = ("config.dropout", "config.input_dropout", "config.feature_dropout")
 _LEAST = {"feature_dim": 0, "max_regions": 1, "beam_size": 1}
 
@@ -94,11 +94,16 @@ def _card(path: epath.Path, content: dict[str, Any]) -> Card:
 
 def _field(name: str, value: Any, default: Any) -> Any:
     if isinstance(default, tuple):
-        if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        rows = value if name == "names" and isinstance(value, list) else [value]
+        if not all(isinstance(row, list) and all(isinstance(item, str) for item in row) for row in rows):
             raise UserError(f"{name} is not a list of strings. {_REMEDY}")
+        if name == "names" and any(len(row) != 3 for row in rows):
+            raise UserError(f"names has a row that is not a kind, a name and its new name. {_REMEDY}")
         return tuple(value)
     if name in _LEAST and (type(value) is not int or value < _LEAST[name]):
         raise UserError(f"{name} is {json.dumps(value)}. Give a whole number of {_LEAST[name]} or more.")
+    if name == "min_confidence" and (type(value) not in (int, float) or not 0 <= value <= 1):
+        raise UserError(f"{name} is {json.dumps(value)}. Give a number from 0 to 1.")
     if name == "feature_source" and not isinstance(value, str | None):
         raise UserError(f"{name} is {json.dumps(value)}. Give the extractor's name, or null.")
     return value

@@ -15,7 +15,13 @@ from reformer_jax.inference.describer import Describer
 from reformer_jax.model_folder import load_model, save_model
 
 CONFIG = ModelConfig(width=8, heads=2, ffn_width=8, encoder_layers=1, decoder_layers=1)
-CARD = Card(CONFIG, words=("a", "dog", "runs"), feature_dim=4, outputs=("captions",))
+CARD = Card(
+    CONFIG,
+    words=("a", "dog", "runs"),
+    feature_dim=4,
+    outputs=("captions",),
+    names=(("label", "puppy", "dog"),),
+)
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +64,8 @@ def test_settings_that_leave_the_weights_alone_may_be_edited(folder, weights):
         ({"config": {"heads": 3}}, "does not divide"),
         ({"words": None}, "words is not a list"),
         ({"beam_size": "5"}, 'beam_size is "5"'),
+        ({"min_confidence": "high"}, "from 0 to 1"),
+        ({"names": [["label"]]}, "names has a row"),
         ({"max_regions": 0}, "max_regions is 0"),
         ({"notes": "May"}, "has notes, which release .* upgrade"),
         ({"config": {"experts": 2}}, "has config.experts, which release .* upgrade"),
