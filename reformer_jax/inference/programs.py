@@ -40,7 +40,7 @@ class Outputs(NamedTuple):
     graph: Graph | None
 
 
-@functools.partial(jax.jit, static_argnames=("blueprint", "placement", "beams", "graph"))
+@functools.partial(jax.jit, static_argnames=("blueprint", "placement", "beams", "graph", "left_out"))
 def predict(
     weights: Weights,
     regions: Regions,
