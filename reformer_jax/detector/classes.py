@@ -14,12 +14,18 @@ COCO = (
     "potted plant, bed, dining table, toilet, tv, laptop, mouse, remote, keyboard, cell phone, microwave, "
     "oven, toaster, sink, refrigerator, book, clock, vase, scissors, teddy bear, hair drier, toothbrush"
 )
-# Clothes, parts and surroundings, as Visual Genome and VRD name them.
-BEYOND_COCO = (
-    "shirt, jacket, pants, shorts, hat, helmet, glasses, shoe, wheel, window, door, grass, snow, water, "
-    "sand, road, sky, tree, building, mountain, fence, plate, pillow, lamp, cabinet, counter, shelf, "
-    "flower, sign, mirror, towel "
-)
+# OWL-ViT's scores are low, and differ by class. These are the least that were mostly right on 90 validation
+# photographs of COCO, model-judged. Classes that were often wrong at any score, such as "door", are not here.
+OWL_VIT_FLOOR = 0.1
+BEYOND_COCO = {
+    **dict.fromkeys(["grass", "road"], 0.06),
+    **dict.fromkeys(["sand", "sky", "fence", "train track"], 0.08),
+    **dict.fromkeys(["field", "snow", "water", "floor", "window", "shirt", "shorts"], 0.1),
+    **dict.fromkeys(["jacket", "pants", "hat", "glasses"], 0.12),
+    **dict.fromkeys(["helmet", "sign", "pillow"], 0.14),
+    **dict.fromkeys(["wheel", "plate", "lamp", "cabinet", "counter", "shelf", "tree"], 0.2),
+    **dict.fromkeys(["shoe", "glove", "desk", "building"], 0.25),
+}
 
 
 def split_classes(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import expit, logit
 
 from reformer_jax.data.cache import cached_arrays
 from reformer_jax.detector import checkpoint, owl_vit, regions
+from reformer_jax.detector.classes import BEYOND_COCO, OWL_VIT_FLOOR
 from reformer_jax.detector.detr import Detr
 from reformer_jax.detector.dinov2 import Dinov2
 from reformer_jax.detector.hub import Folder
@@ -109,10 +111,13 @@ class OwlVitExtractor(Extractor):
         self.embeddings = functools.cache(self._embed)
 
     def guesses(self, outputs: Outputs, classes: Sequence[str]) -> Guesses:
+        """Scores are shifted so that each class's floor becomes `regions.FLOOR`, and compare with DETR's."""
         embeddings, biases, boxes = outputs
         logits = embeddings @ self.embeddings(tuple(classes)).T + biases
-        probabilities = np.exp(-np.logaddexp(0, -logits.max(1)))
-        return Guesses(boxes.clip(0, 1), np.array(classes)[logits.argmax(1)], probabilities)
+        best, floors = logits.argmax(1), [BEYOND_COCO.get(name, OWL_VIT_FLOOR) for name in classes]
+        scores = expit(logits.max(1) - logit(floors)[best] + logit(regions.FLOOR))
+        found = Guesses(boxes.clip(0, 1), np.array(classes)[best], scores)
+        return regions.without_nested(found)
 
     def _embed(self, classes: tuple[str, ...]) -> Float[np.ndarray, "classes embedding"]:
         """Kept on disk, which spares later runs the text tower."""

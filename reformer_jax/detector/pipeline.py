@@ -95,7 +95,7 @@ class Detector:
         """What each detector looks for. One with nothing to find is left out."""
         recipe, detr = self._recipe, self._extractors.get("detr")
         known = detr.classes if isinstance(detr, DetrExtractor) and "detr" in recipe.detectors else []
-        wanted = recipe.classes or [*(known or split_classes(COCO)), *split_classes(BEYOND_COCO)]
+        wanted = recipe.classes or [*(known or split_classes(COCO)), *BEYOND_COCO]
         classes = {
             "detr": [name for name in wanted if name in known],
             "owl-vit": [name for name in wanted if name not in known],
@@ -193,7 +193,7 @@ class Detector:
         if self._recipe.fills_regions:
             boxes, labels, scores = guesses["detr"].take(regions.choose_detections(*guesses["detr"]))
         else:
-            boxes, labels, scores = regions.distinct_detections(guesses)
+            boxes, labels, scores = regions.distinct_detections(list(guesses.values()))
         if self._recipe.features != "siglip":  # Grass, snow and water are no class of COCO's.
             boxes = np.vstack([views.WHOLE_IMAGE, boxes])
             labels, scores = np.append(views.LABEL, labels), np.append(1, scores)

@@ -18,9 +18,9 @@ _DUPLICATE_OVERLAP = 0.7
 _DOUBTFUL_OVERLAP = 0.5
 
 
-# Without doubtful boxes to fill up with: the least score of each detector, and the most boxes kept.
-_FLOORS = {"detr": 0.7, "owl-vit": 0.1}
-_MOST_OF_A_CLASS, _MOST_OF_A_DETECTOR = 6, 16
+# Without doubtful boxes to fill up with: the least score, and the most boxes kept.
+FLOOR = 0.7
+_MOST_OF_A_CLASS, _MOST_OF_A_DETECTOR = 6, 13
 _SAME_THING, _INSIDE, _SAME_PLACE = 0.55, 0.85, 0.8
 
 
@@ -32,13 +32,23 @@ class Guesses(NamedTuple):
     def take(self, indices: Sequence[int] | np.ndarray) -> "Guesses":
         return Guesses(*(field[np.asarray(indices, int)] for field in self))
 
+    def confident(self) -> "Guesses":
+        """Those that reach `FLOOR`, best first."""
+        ranking = np.argsort(-self.scores, kind="stable")
+        return self.take(ranking[self.scores[ranking] >= FLOOR])
 
-def distinct_detections(by_detector: dict[str, Guesses]) -> Guesses:
+
+def without_nested(guesses: Guesses) -> Guesses:
+    """OWL-ViT also boxes parts of a thing, and groups of things, under the thing's own name."""
+    found = guesses.confident()
+    areas = _areas(found.boxes)
+    nested = _intersections(found.boxes) > _INSIDE * np.minimum.outer(areas, areas)
+    return found.take(np.flatnonzero(~np.tril(nested & (found.labels[:, None] == found.labels), -1).any(1)))
+
+
+def distinct_detections(by_detector: Sequence[Guesses]) -> Guesses:
     """The confident guesses, one for each thing. An earlier detector's outrank a later one's."""
-    confident = []
-    for name, guesses in by_detector.items():
-        ranking = np.argsort(-guesses.scores, kind="stable")
-        confident.append(guesses.take(ranking[guesses.scores[ranking] >= _FLOORS[name]]))
+    confident = [guesses.confident() for guesses in by_detector]
     found = Guesses(*map(np.concatenate, zip(*confident, strict=True)))
     detectors = np.repeat(np.arange(len(confident)), [len(guesses.scores) for guesses in confident])
     overlaps, alike = _overlaps(found.boxes), found.labels[:, None] == found.labels
@@ -66,7 +76,7 @@ def choose_detections(
     least, most = MIN_REGIONS - 1, MAX_REGIONS - 1
     overlaps = _overlaps(boxes)
     duplicates = (overlaps > _DUPLICATE_OVERLAP) & (classes[:, None] == classes)
-    small = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) < _SMALL_AREA
+    small = _areas(boxes) < _SMALL_AREA
     confident = scores >= np.where(small, _CONFIDENT_IF_SMALL, _CONFIDENT)
     ranking = np.argsort(-scores, kind="stable")
     chosen: list[int] = []
@@ -127,7 +137,14 @@ def _shares(spans: Float[np.ndarray, "regions 2"], cells: int) -> Float[np.ndarr
 
 def _overlaps(boxes: Float[np.ndarray, "queries 4"]) -> Float[np.ndarray, "queries queries"]:
     """Intersection over union."""
-    starts, ends = boxes[:, :2], boxes[:, 2:]
-    shared = (np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)).clip(0).prod(axis=-1)
-    areas = (ends - starts).prod(axis=-1)
+    shared, areas = _intersections(boxes), _areas(boxes)
     return shared / (areas[:, None] + areas - shared + 1e-12)
+
+
+def _intersections(boxes: Float[np.ndarray, "queries 4"]) -> Float[np.ndarray, "queries queries"]:
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    return (np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)).clip(0).prod(axis=-1)
+
+
+def _areas(boxes: Float[np.ndarray, "queries 4"]) -> Float[np.ndarray, " queries"]:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=-1)
