@@ -1,6 +1,7 @@
 """`Scene`: what is known or predicted about one image. Every part of the package hands these to the next."""
 
 import dataclasses
+import functools
 import math
 import numbers
 import unicodedata
@@ -174,6 +175,7 @@ class Scene:
         return Relation(int(subject), predicate, int(target), probability and float(probability))
 
 
+@functools.lru_cache(maxsize=2**14)
 def name_key(name: str) -> str:
     """What labels and predicates are compared by: "Traffic_light" is "traffic light"."""
     return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())

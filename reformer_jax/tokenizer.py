@@ -3,10 +3,14 @@
 That scorer runs Stanford's Penn Treebank tokenizer, lower-cases, and drops punctuation. Like Stanford's,
 this is a lexer in which the longest match wins. It sees one space-separated chunk at a time, and chunks
 repeat so often that nearly all of them come from a cache.
+
+It differs in two ways, both outside English: other scripts' punctuation goes too, and a caption in a script
+that is written without spaces is split into characters.
 """
 
 import functools
 import itertools
+import unicodedata
 
 import regex
 
@@ -93,6 +97,13 @@ _ENTITIES = {"&amp;": "&", "&quot;": '"', "&apos;": "'", "&lt;": " < ", "&gt;": 
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 # Stanford's tokenizer predates emoji and deletes them, with all else that it does not know.
 _DROPPED = regex.compile(r"""[.?!,:;"'`\p{C}\U00010000-\U0010ffff]|''|\.+|-{1,4}""")
+_OTHER_PUNCTUATION = regex.compile(
+    r"(?V1)[[\p{Terminal_Punctuation}¡¿་[\p{P}&&[\u3000-\u30ff\uff00-\uffef]]]--\p{ASCII}]"
+)
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*")
+_RUN = regex.compile(rf"(?:{_UNSPACED}\p{{M}}*)+")
+_LONGEST_MEAN_WORD = 5  # Characters. Segmented Chinese and Japanese have about 2, and Thai 4.
 _FUSED = frozenset({"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"})
 _NUMBERED = regex.compile(r"(?i)(?:^|\P{L})(?:ca|figs?|prop|nos?|art|pp|op)\.$")
 _SENTENCE_STARTS = frozenset(
@@ -102,8 +113,26 @@ _SENTENCE_STARTS = frozenset(
 )
 
 
-def tokenize(text: str) -> list[str]:
-    """The lower-case words of a caption, without punctuation."""
+def has_unspaced_script(text: str) -> bool:
+    """Whether any of this is in a script that is written without spaces: Chinese, Japanese, Thai and others."""
+    return not text.isascii() and bool(_CHARACTER.search(text))
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether its stretches of such a script are too long to be words."""
+    return not text.isascii() and len(_CHARACTER.findall(text)) > _LONGEST_MEAN_WORD * len(_RUN.findall(text))
+
+
+def tokenize(text: str, *, by_character: bool | None = None) -> list[str]:
+    """The lower-case words of a caption, without punctuation.
+
+    `by_character` applies to scripts that are written without spaces. By default it is `is_unspaced`.
+    """
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text)
+        if is_unspaced(text) if by_character is None else by_character:
+            text = _CHARACTER.sub(r" \g<0> ", text)
+        text = _OTHER_PUNCTUATION.sub(" ", text)
     tokens: list[str] = []
     # The official scorer reads on into the next caption, which usually opens with "A".
     for chunk, following in itertools.pairwise([*text.split(), "A"]):

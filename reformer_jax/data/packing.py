@@ -12,14 +12,14 @@ from etils import epath
 from reformer_jax.data import writing
 from reformer_jax.data.records import Dataset
 from reformer_jax.errors import UserError
-from reformer_jax.formats import sources
+from reformer_jax.formats import limits, sources
 from reformer_jax.formats.context import Context
 from reformer_jax.formats.join import join
 from reformer_jax.formats.piece import Piece
 from reformer_jax.formats.reading import with_feature_source
 from reformer_jax.formats.report import Report, progress
 from reformer_jax.formats.sources import Inputs, PathLike, Source
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Scene, name_key, split_name
 
 logger = logging.getLogger(__name__)
 
@@ -80,38 +80,48 @@ def joined_scenes(
     inputs: Mapping[str, Inputs], report: Report, splits: Splits | None = None, labels: PathLike | None = None
 ) -> Iterator[tuple[str, Scene]]:
     """What `pack` would write, with the place of each scene. `inputs` has the names of its arguments."""
-    paths = {role: sources.paths_in(given) for role, given in inputs.items()}
-    if not any(listed for role, listed in paths.items() if role != "sizes"):
+    opened = {role: sources.open_sources(given) for role, given in inputs.items()}
+    if not any(listed for role, listed in opened.items() if role != "sizes"):
         raise UserError(
             "There is nothing to pack. After OUT, name scene files, --regions, --captions or --graphs."
         )
-    opened = {
-        role: (sources.open_sizes if role == "sizes" else sources.open_sources)(listed)
-        for role, listed in paths.items()
-    }
+    files = sources.files_of(source for listed in opened.values() for source in listed)
     for name, members in (splits or {}).items():
         writing.check_split_name(name)
+        if (usual := split_name(name)) != name:
+            report.note(
+                "splits that training will not use, as it knows train, val and test",
+                f"{name} (name it {usual})",
+            )
         opened[f"split {name}"] = _split_sources(name, members)
-    files = [path for listed in paths.values() for path in listed if isinstance(path, Path)]
     context = Context(report, Path(labels) if labels else None, files)
     joined = join(opened, context)
     first = list(itertools.islice(joined, 1))  # By now the images have been counted.
+    spellings: dict[tuple[str, str], str] = {}
     for place, scene in progress(itertools.chain(first, joined), "Joining", "images", context.images):
-        yield place, _tidied(scene)
+        yield place, _tidied(scene, spellings, report)
 
 
-def _tidied(scene: Scene) -> Scene:
-    """Text that looks the same becomes the same: accents composed, and no blanks around a name."""
+def _tidied(scene: Scene, spellings: dict[tuple[str, str], str], report: Report) -> Scene:
+    """Text that looks the same becomes the same: accents composed, and a name as it was first spelled."""
 
-    def name(text: str) -> str:
-        return unicodedata.normalize("NFC", text).strip() or text
+    def name(kind: str, given: str) -> str:
+        if (kind, given) not in spellings:
+            text = unicodedata.normalize("NFC", given).strip() or given
+            spellings[kind, given] = first = spellings.setdefault((f"{kind} key", name_key(text)), text)
+            report.note(
+                f"{kind} respelled, since only case or spacing told them apart",
+                f"{text!r} as {first!r}",
+                first != text,
+            )
+        return spellings[kind, given]
 
     tidy = {
         "captions": tuple(unicodedata.normalize("NFC", caption) for caption in scene.captions),
-        "labels": scene.labels and tuple(map(name, scene.labels)),
+        "labels": scene.labels and tuple(name("labels", label) for label in scene.labels),
         "relations": scene.relations
-        and tuple(e._replace(predicate=name(e.predicate)) for e in scene.relations),
-        "truth": scene.truth and _tidied(scene.truth),
+        and tuple(e._replace(predicate=name("predicates", e.predicate)) for e in scene.relations),
+        "truth": scene.truth and _tidied(scene.truth, spellings, report),
     }
     changes = {field: value for field, value in tidy.items() if value != getattr(scene, field)}
     return scene.replace(**changes) if changes else scene
@@ -133,6 +143,11 @@ def _storable(joined: Iterable[tuple[str, Scene]], report: Report, source: str |
     features = writing.FeatureKind()
     for place, scene in joined:
         with report.guard(place, scene.id):
+            if len(scene.captions) > limits.MAX_CAPTIONS:
+                raise UserError(
+                    f"it has {len(scene.captions):,} captions, and the limit is {limits.MAX_CAPTIONS:,}. "
+                    "Check the column that names the image: many rows may share one id by mistake."
+                )
             if scene.caption is not None and not scene.captions:
                 report.note('scenes with a predicted "caption" but no "captions" to train on', scene.id)
             yield writing.storable(with_feature_source(scene, source), features)

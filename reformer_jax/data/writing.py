@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
+from jaxtyping import Float, Float16
 
 from reformer_jax.data import example, layout, staging
 from reformer_jax.errors import UserError
 from reformer_jax.files import as_path
-from reformer_jax.formats import arrays
 from reformer_jax.formats.report import Report
 from reformer_jax.scene import Scene
 
@@ -88,11 +88,21 @@ def storable(scene: Scene, features: FeatureKind) -> Scene:
         raise UserError("its text holds half of a Unicode character. Mend or remove it.") from None
     changes: dict[str, object] = {}
     if scene.features is not None and scene.features.dtype != np.float16:
-        changes["features"] = arrays.to_float16(scene.features)
+        changes["features"] = _to_float16(scene.features)
     if scene.truth is not None and (truth := storable(scene.truth, features)) is not scene.truth:
         changes["truth"] = truth
     features.admit(scene)
     return scene.replace(**changes) if changes else scene
+
+
+def _to_float16(features: Float[np.ndarray, "regions feature"]) -> Float16[np.ndarray, "regions feature"]:
+    if features.size and np.abs(features).max() >= 65520:  # The least that rounds to infinity.
+        box = np.abs(features).max(axis=1).argmax()
+        raise UserError(
+            f"box {box} has a feature of size {np.abs(features).max():.6g}, and float16 ends at 65504. "
+            "Scale the features down."
+        )
+    return features.astype(np.float16)
 
 
 def check_split_name(name: str) -> None:

@@ -7,12 +7,11 @@ from typing import IO, Any
 
 import numpy as np
 import pybase64
-from jaxtyping import Float16, Shaped
+from jaxtyping import Shaped
+from numpy.lib import format as npy
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats import limits, safe_pickle, text
-
-NPY_MAGIC = b"\x93NUMPY"
 
 
 def check_box_count(count: int) -> int:
@@ -36,20 +35,16 @@ def from_base64(
     size = np.dtype(dtype).itemsize
     width = columns or len(data) // max(rows * size, 1)
     if len(data) != rows * width * size or (rows and not width):
-        raise UserError(
-            f"{name} has {len(data):,} bytes, which does not fit {rows} boxes. "
-            "The row is cut off, or its count is wrong."
-        )
+        problem = f"{name} has {len(data):,} bytes, which does not fit {rows} boxes"
+        raise UserError(f"{problem}. The row is cut off, or its count is wrong.")
     return np.frombuffer(data, dtype).reshape(rows, width)
 
 
 def read_npy(file: IO[bytes], name: str) -> Any:
     """The array in an open `.npy`. A pickled one may hold plain data and arrays only."""
     try:
-        version = np.lib.format.read_magic(file)
-        header = (
-            np.lib.format.read_array_header_1_0 if version[0] == 1 else np.lib.format.read_array_header_2_0
-        )
+        version = npy.read_magic(file)
+        header = npy.read_array_header_1_0 if version[0] == 1 else npy.read_array_header_2_0
         shape, fortran_order, dtype = header(file)
     except (ValueError, SyntaxError, TypeError, tokenize.TokenError):
         raise UserError(f"{name} is not a NumPy array. Write it with numpy.save.") from None
@@ -57,10 +52,8 @@ def read_npy(file: IO[bytes], name: str) -> Any:
         return safe_pickle.loads(file.read(limits.MAX_ARRAY_BYTES), safe_pickle.NUMPY, name)
     size = math.prod(shape) * dtype.itemsize
     if not 0 <= size <= limits.MAX_ARRAY_BYTES:
-        raise UserError(
-            f"{name} has the shape {shape}, past the limit of {limits.MAX_ARRAY_BYTES:,} bytes an image. "
-            "Give each image a file of its own."
-        )
+        problem = f"{name} has the shape {shape}, past the limit of {limits.MAX_ARRAY_BYTES:,} bytes an image"
+        raise UserError(f"{problem}. Give each image a file of its own.")
     data = file.read(size)
     if len(data) != size:
         raise UserError(f"{name} is cut off. Write or download it again.")
@@ -69,21 +62,5 @@ def read_npy(file: IO[bytes], name: str) -> Any:
 
 def load_npy(path: Path) -> Any:
     """The array in an `.npy` file."""
-    try:
-        with open(path, "rb") as file:
-            return read_npy(file, str(path))
-    except OSError as error:
-        raise text.unreadable(path, error) from None
-
-
-def to_float16(features: Shaped[np.ndarray, "regions feature"]) -> Float16[np.ndarray, "regions feature"]:
-    """Finite features as they are stored."""
-    if features.dtype == np.float16:
-        return features
-    if features.size and np.abs(features).max() >= 65520:  # The least that rounds to infinity.
-        box = np.abs(features).max(axis=1).argmax()
-        raise UserError(
-            f"box {box} has a feature of size {np.abs(features).max():.6g}, and float16 ends at 65504. "
-            "Scale the features down."
-        )
-    return features.astype(np.float16)
+    with text.reading(path), open(path, "rb") as file:
+        return read_npy(file, str(path))

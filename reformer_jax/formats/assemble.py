@@ -1,44 +1,30 @@
 """Decides what the files' `Piece`s of one image add up to: its split, regions, truth and captions."""
 
-import collections
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import merge
-from reformer_jax.formats.ids import name_different_files
+from reformer_jax.formats import merge, scene_file
+from reformer_jax.formats.identity import Entry
+from reformer_jax.formats.ids import name_different_files, spelling
 from reformer_jax.formats.piece import Piece
 from reformer_jax.formats.report import Report
 from reformer_jax.formats.sources import Source
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Scene, split_name
 
 REGION_ROLES = ("detections", "scenes", "regions", "graphs")
 _RANKS = {role: rank for rank, role in enumerate((*REGION_ROLES, "captions"))}
-_NAMED = 5
-
-
-class Entry(NamedTuple):
-    """A piece, with the role and the name of the source that it came from."""
-
-    role: str
-    source: str
-    piece: Piece
 
 
 class Assembler:
-    """Makes scenes, and keeps count of the images that lack something.
-
-    Attributes:
-        has_splits: Whether any file names a split, in which case an image without one is left out.
-    """
+    """Makes scenes, and keeps count of the images that lack something."""
 
     def __init__(self, inputs: Mapping[str, Sequence[Source]], report: Report) -> None:
-        self.has_splits = False
-        self._inputs, self._report = inputs, report
-        self._missing: dict[str, list[str]] = collections.defaultdict(list)
-        self._missing_counts: collections.Counter[str] = collections.Counter()
+        self.has_splits = False  # Whether any file names a split, so that an image without one is left out.
+        self._inputs, self._report, self._missing = inputs, report, Report()
         self._detected_splits: set[str | None] = set()
         self._detected_graphs = False
 
@@ -62,28 +48,21 @@ class Assembler:
             if split is None and self.has_splits:
                 self._report.note("images in no split left out", lead.id)
             elif lack := self._lack({entry.role for entry in entries}, parts):
-                self._note_missing(lack, lead)
+                kind = f"images left out that {lack}" if self._report.skip_bad else f"Images that {lack}"
+                tally = self._report if self._report.skip_bad else self._missing
+                tally.note(kind, f"{lead.id!r} ({lead.place})")
             else:
                 return lead.place, self._scene(entries, parts, lead, split)
         return None
 
     def refuse_missing(self) -> None:
         """Raises, once every image has been seen, if some were not in the files that should hold them."""
-        if self._missing:
-            lines = [
-                f"Images that {lack} ({count:,}): {', '.join(self._missing[lack])}"
-                + (", ..." if count > _NAMED else ".")
-                for lack, count in self._missing_counts.items()
-            ]
-            self._report.bad(
-                " ".join([*lines, "Add the files that hold them, and check that the ids agree."])
-            )
+        if lines := self._missing.summary():
+            self._report.bad(". ".join([*lines, "Add the files that hold them, and check the ids."]))
         detections, graphs = self._given("detections"), self._given("graphs")
         if detections and graphs and not self._detected_graphs:
-            raise UserError(
-                f"No image of {_names(detections)} has a graph in {_names(graphs)}. "
-                "Check that both use the same image ids."
-            )
+            problem = f"No image of {_names(detections)} has a graph in {_names(graphs)}"
+            raise UserError(f"{problem}. Check that both use the same image ids.")
 
     def _scene(
         self, entries: Sequence[Entry], parts: Mapping[str, list[Piece]], lead: Piece, split: str | None
@@ -108,15 +87,10 @@ class Assembler:
             report.note("images without captions", lead.id)
         # COCO's tools want the integer, whichever file had it.
         image_id = next((piece.id for piece in pieces if isinstance(piece.id, int)), lead.id)
-        return merge.to_scene(
-            main,
-            size,
-            id=image_id,
-            captions=captions,
-            split=split,
-            caption=next((piece.caption for piece in pieces if piece.caption is not None), None),
-            truth=truth and merge.to_scene(truth, size, id=image_id),
-        )
+        caption = next((piece.caption for piece in pieces if piece.caption is not None), None)
+        fields = {"id": image_id, "captions": captions, "split": split, "caption": caption}
+        scene = merge.to_scene(main, size, truth=truth and merge.to_scene(truth, size, id=image_id), **fields)
+        return scene_file.note_stray_boxes(scene, report)
 
     def _given(self, *roles: str) -> list[Source]:
         return [source for role in roles for source in self._inputs.get(role, ())]
@@ -138,39 +112,32 @@ class Assembler:
         expected = [source for source in expected if not source.format.sparse]
         return f"have no regions in {_names(expected)}" if expected else None
 
-    def _note_missing(self, lack: str, piece: Piece) -> None:
-        case = f"{piece.id!r} ({piece.place})"
-        if self._report.skip_bad:
-            self._report.note(f"images left out that {lack}", case)
-            return
-        self._missing_counts[lack] += 1
-        if len(self._missing[lack]) < _NAMED:
-            self._missing[lack].append(case)
-
 
 def _names(listed: Sequence[Source]) -> str:
     return ", ".join(source.name for source in listed[:3]) + ", ..." * (len(listed) > 3)
 
 
 def _check_spellings(entries: Sequence[Entry]) -> None:
-    spellings: dict[str, dict[str | int, Piece]] = collections.defaultdict(dict)
-    for _, source, piece in entries:
-        if piece.id not in spellings[source]:
-            for other in spellings[source].values():
-                if name_different_files(piece.id, other.id):
-                    raise UserError(
-                        f"{other.id!r} ({other.place}) and {piece.id!r} ({piece.place}) clash: "
-                        "ids are compared without folder and suffix. Rename one."
-                    )
-            spellings[source][piece.id] = piece
+    """Refuses two images under one key: two files in one source, or one name in two splits' folders."""
+    seen: dict[tuple[str, str, str], Piece] = {}
+    for role, source, piece in entries:
+        seen.setdefault((role, source, spelling(piece.file_name or piece.id)), piece)
+    for (one, first), (other, second) in itertools.combinations(seen.items(), 2):
+        clash = one[1] == other[1] and name_different_files(first.id, second.id)
+        if one[1] != other[1] and one[0] == other[0] != "sizes":
+            folders = (Path(name).parent.name or Path(file).parent.name for _, file, name in (one, other))
+            clash = len({*map(split_name, folders)} & {"train", "val", "test"}) == 2
+        if clash:
+            both = f"{first.id!r} ({first.place}) and {second.id!r} ({second.place})"
+            raise UserError(f"{both} clash: ids are compared without folder and suffix. Rename one.")
 
 
 def _split(entries: Sequence[Entry]) -> str | None:
-    splits = {piece.split: piece.place for *_, piece in entries if piece.split is not None}
+    splits = {split_name(piece.split): piece for *_, piece in entries if piece.split is not None}
     if len(splits) > 1:
-        both = " and ".join(f"{name} ({place})" for name, place in splits.items())
+        both = " and ".join(f"{name} ({piece.place})" for name, piece in splits.items())
         raise UserError(f"it is in more than one split: {both}. Keep it in one.")
-    return next(iter(splits), None)
+    return next((piece.split for piece in splits.values()), None)
 
 
 def _captions(entries: Sequence[Entry], report: Report) -> list[str]:

@@ -1,4 +1,4 @@
-"""COCO's captions, instances and results, and Karpathy's split files, which share their outer shape."""
+"""COCO's captions, instances and results, and what shares their shape: Karpathy's splits, and graphs."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,42 +7,59 @@ from typing import Any
 import numpy as np
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import json_stream
-from reformer_jax.formats.context import Context
+from reformer_jax.formats import json_stream, records
+from reformer_jax.formats.context import Context, name_of
 from reformer_jax.formats.groups import Groups
-from reformer_jax.formats.ids import image_key
+from reformer_jax.formats.ids import id_from_json, id_from_text, image_key
 from reformer_jax.formats.piece import Piece, number, size_in
 
-LISTS = ("images", "annotations", "categories")
+LISTS = ("images", "annotations", "categories", "rel_annotations", "rel_categories")
 
 
 def read(path: Path, context: Context, *, annotations: bool = True) -> Iterator[Piece]:
-    """A piece for each image entry and each caption, then one for each image's boxes."""
-    report, categories, captioned = context.report, {}, False
-    with Groups() as boxes:
+    """A piece for each image entry and each caption, then one for each image's boxes and relations."""
+    report, captioned = context.report, False
+    names: dict[str, dict[int, str]] = {"categories": {}, "rel_categories": {}}
+    with Groups() as images:
         for key, item, place in json_stream.items(path, report, LISTS):
-            if key not in (*LISTS, "") or (key == "annotations" and not annotations):
+            if key not in (*LISTS, "") or (key.endswith("annotations") and not annotations):
                 continue
-            with report.guard(place, _id_in(key, item)):
-                if key == "categories":
-                    categories[int(item["id"])] = item["name"]
+            image_id = _id_in(key, item)
+            with report.guard(place, image_id):
+                if key in names:
+                    names[key][int(item["id"])] = item["name"]
                 elif key == "images":
-                    yield _image(item, place, context)
-                    boxes.add(image_key(_id_in(key, item)), (_id_in(key, item), place, None))
-                elif "caption" in item:
+                    yield (piece := _image(item, place, context))
+                    images.add(image_key(piece.id), (piece.id, place, None, None))
+                elif ("bbox" not in item and records.columns(*item).captions) or "caption" in item:
                     captioned = True
-                    yield Piece(item["image_id"], place, captions=_captions(item)).checked()
+                    yield records.from_item(item, place, report)
                 else:
-                    boxes.add(image_key(item["image_id"]), (item["image_id"], place, _box(item)))
-        context.categories.update(categories)
-        for key in boxes if annotations else ():
-            entries = boxes[key]
-            found = [box for *_, box in entries if box]
+                    parts = (None, item) if key == "rel_annotations" else (_box(item), None)
+                    images.add(image_key(item["image_id"]), (id_from_json(image_id), place, *parts))
+        context.categories.update(categories := names["categories"])
+        for key in images if annotations else ():
+            entries = images[key]
+            boxes, edges = ([entry[column] for entry in entries if entry[column]] for column in (2, 3))
             # An instances file vouches for images without a box. A captions file says nothing of boxes.
-            if found or (categories and not captioned):
-                image_id, place, _ = next((entry for entry in entries if entry[2]), entries[0])
+            if boxes or edges or (categories and not captioned):
+                image_id, place, *_ = next((entry for entry in entries if entry[2]), entries[0])
                 with report.guard(place, image_id):
-                    yield _regions(Piece(image_id, place), found, categories, path, context)
+                    piece = Piece(image_id, place)
+                    if edges or names["rel_categories"]:
+                        piece.relations = [_relation(edge, boxes, names["rel_categories"]) for edge in edges]
+                    yield _regions(piece, boxes, categories, path, context)
+
+
+def read_reltr(path: Path, context: Context) -> Iterator[Piece]:
+    """RelTR's `rel.json`: splits and relations, which count the boxes of COCO files named beside it."""
+    listed = {key: value for key, value, _ in json_stream.items(path, lists=records.SPLITS)}
+    for split, image, place in json_stream.items(path, context.report, records.SPLITS):
+        if split in records.SPLITS:
+            with context.report.guard(place):
+                names = dict(enumerate(listed["rel_categories"]))
+                relations = [(s, name_of(names, p, "predicate"), o) for s, o, p in image[1]]
+                yield Piece(id_from_text(image[0]), place, relations=relations, split=split)
 
 
 def _id_in(key: str, item: Any) -> Any:
@@ -51,18 +68,22 @@ def _id_in(key: str, item: Any) -> Any:
 
 
 def _image(item: dict[str, Any], place: str, context: Context) -> Piece:
-    piece = Piece(_id_in("images", item), place, size=size_in(item), split=item.get("split"))
-    if file_name := item.get("file_name", item.get("filename")):
+    piece = Piece(id_from_json(_id_in("images", item)), place, size=size_in(item), split=item.get("split"))
+    file_name = item.get("file_name") or item.get("filename") or item.get("file_path")
+    if file_name and file_name != piece.id:
         piece.file_name = str(file_name)
-    piece.captions = [s["raw"] if "raw" in s else " ".join(s["tokens"]) for s in item.get("sentences", ())]
-    if piece.split == "restval":
-        context.report.note("restval images put in train", piece.id)
-        piece.split = "train"
+    elif file_name and isinstance(item.get("imgid"), int):
+        piece.alias = item["imgid"]
+    piece.captions = records.captions_in(item.get("sentences", []), place, context.report)
     return piece.checked()
 
 
-def _captions(item: dict[str, Any]) -> list[str]:
-    return item["caption"] if isinstance(item["caption"], list) else [item["caption"]]
+def _relation(edge: dict[str, Any], boxes: list[Any], predicates: dict[int, str]) -> tuple[int, str, int]:
+    ids = [box[-1] for box in boxes]
+    for end in (ends := (edge["subject_id"], edge["object_id"])):
+        if ids.count(end) != 1:
+            raise UserError(f"a relation names the id {end}, which {ids.count(end)} boxes have. Mend it.")
+    return ids.index(ends[0]), name_of(predicates, edge["predicate_id"], "predicate"), ids.index(ends[1])
 
 
 def _box(item: dict[str, Any]) -> tuple[Any, ...]:
@@ -70,24 +91,18 @@ def _box(item: dict[str, Any]) -> tuple[Any, ...]:
         raise UserError(f"its bbox is {str(item['bbox'])[:80]}. Give x, y, width, height.")
     x, y, width, height = (number(value, "bbox") for value in item["bbox"])
     if not (width >= 0 and height >= 0 and np.isfinite(x + y + width + height)):
-        raise UserError(f"its bbox is {item['bbox']}. Give x, y, and a width and height of 0 or more.")
-    category = number(item["category_id"], "category_id")
-    if not category.is_integer():
+        raise UserError(f"its bbox is {[x, y, width, height]}. Give a width and height of 0 or more.")
+    if not (category := number(item["category_id"], "category_id")).is_integer():
         raise UserError(f"its category_id is {category}. Give a whole number.")
     score = number(item["score"], "score") if "score" in item else None
-    return (x, y, x + width, y + height), int(category), score
+    return (x, y, x + width, y + height), int(category), score, item.get("id")
 
 
-def _regions(
-    piece: Piece, found: list[Any], categories: dict[int, str], path: Path, context: Context
-) -> Piece:
-    corners, classes, scores = zip(*found, strict=True) if found else ((), (), ())
+def _regions(piece: Piece, found: list[Any], names: dict[int, str], path: Path, context: Context) -> Piece:
+    corners, classes, scores, _ = zip(*found, strict=True) if found else ((),) * 4
     piece.boxes = np.array(corners)
-    if unknown := categories and set(classes) - categories.keys():
-        raise UserError(f"it has the category_id {min(unknown)}, which the categories lack. Add it there.")
-    piece.labels = (
-        [categories[c] for c in classes] if categories else context.class_names(path, classes, coco=True)
-    )
+    named = [name_of(names, category, "category_id") for category in classes if names]
+    piece.labels = named if names else context.class_names(path, classes, coco=True)
     if any(score is not None for score in scores):
         if None in scores:
             raise UserError("only some of its boxes have a score. Give each one, or none.")

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats import json_stream, text
@@ -16,20 +17,13 @@ _BOTTOM_UP_NAMES = "objects_vocab.txt"
 
 @dataclasses.dataclass
 class Context:
-    """Shared by the readers of one run.
-
-    Attributes:
-        labels: The file that names class numbers, if the user gave one.
-        files: Every input, among which a format looks for its companions.
-        categories: Class names met in COCO files so far, which detection results lack.
-        images: How many the files without features mention, once those are read. For progress bars.
-    """
+    """Shared by the readers of one run."""
 
     report: Report
-    labels: Path | None = None
-    files: Sequence[Path] = ()
-    categories: dict[int, str] = dataclasses.field(default_factory=dict)
-    images: int = 0
+    labels: Path | None = None  # The file that names class numbers, if the user gave one.
+    files: Sequence[Path] = ()  # Every input, among which a format looks for its companions.
+    categories: dict[int, str] = dataclasses.field(default_factory=dict)  # Of the COCO files read so far.
+    images: int = 0  # How many the files without features mention, once those are read. For progress bars.
     _names: dict[Path, Mapping[int, str]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -43,13 +37,8 @@ class Context:
         if not names:
             self.report.note_once("classes left as numbers, such as #7; name them with --labels", path)
             return [f"#{number}" for number in numbers]
-        try:
-            return [names[number] for number in numbers]
-        except KeyError as error:
-            raise UserError(
-                f"it has the class {error}, and the names run from {min(names)} to {max(names)} without it. "
-                "Give the detector's own list with --labels."
-            ) from None
+        remedy = "Give the detector's own list with --labels."
+        return [name_of(names, number, "class", remedy) for number in numbers]
 
     def _read(self, source: Path) -> Mapping[int, str]:
         if source not in self._names:
@@ -64,10 +53,17 @@ class Context:
         found.sort(key=lambda file: file.parent != path.parent)
         found = found or sorted(path.parent.glob(pattern))
         if not found:
-            raise UserError(
-                f"{path} needs {pattern.replace('*', '')}. Put it in that folder, or name it too."
-            )
+            raise UserError(f"{path} needs {pattern.replace('*', '')}. Put it beside it, or name it too.")
         return found[0]
+
+
+def name_of(
+    names: Mapping[int, str], number: Any, kind: str, remedy: str = "Give the matching names."
+) -> str:
+    """The name behind a number."""
+    if number not in names:
+        raise UserError(f"it has the {kind} {number}, which is not among the {len(names)} named. {remedy}")
+    return names[number]
 
 
 def read_names(path: Path) -> dict[int, str]:
@@ -84,7 +80,5 @@ def read_names(path: Path) -> dict[int, str]:
                 elif key == "" or key.isdecimal():
                     names[int(key or len(names))] = value
     if not names or not all(isinstance(name, str) for name in names.values()):
-        raise UserError(
-            f"{path} holds no class names. Give one a line, a JSON list, or a COCO instances file."
-        )
+        raise UserError(f"{path} holds no class names. Give one a line, a JSON list, or COCO instances.")
     return names

@@ -1,7 +1,6 @@
 """The two HDF5 layouts: Meshed-Memory's detections, and VG150's graphs."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,10 @@ import h5py
 import numpy as np
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import arrays, json_stream, limits, numpy_files, text
+from reformer_jax.formats import arrays, json_stream, limits, text
 from reformer_jax.formats.context import Context
 from reformer_jax.formats.ids import id_from_text
+from reformer_jax.formats.numpy_files import add_class_probabilities
 from reformer_jax.formats.piece import Piece, size_in
 from reformer_jax.formats.region_tsv import BOTTOM_UP
 from reformer_jax.formats.report import Report
@@ -30,15 +30,12 @@ def read_meshed_memory(path: Path, context: Context) -> Iterator[Piece]:
     """`ID_features`, `ID_boxes` and `ID_cls_prob` for each image. It holds no image sizes."""
     with _open(path) as file:
         for name in file:
-            stem = str(name).removesuffix("_features")
-            if stem == name:
-                stem = stem.removesuffix("_boxes").removesuffix("_cls_prob")
-                if stem == name:
-                    context.report.note("HDF5 entries ignored", f"{path}, {name}")
-                elif f"{stem}_features" not in file:
-                    context.report.bad(
-                        f"{path}, {name}: {stem}_features is missing. Download the file again."
-                    )
+            stem, _, kind = str(name).replace("_cls_prob", "_boxes").rpartition("_")
+            if kind not in ("features", "boxes"):
+                context.report.note("HDF5 entries ignored", f"{path}, {name}")
+            elif kind == "boxes" and f"{stem}_features" not in file:
+                context.report.bad(f"{path}, {name}: {stem}_features is missing. Download the file again.")
+            if kind != "features":
                 continue
             piece = Piece(id_from_text(stem), f"{path}, {name}", feature_source=BOTTOM_UP)
             with context.report.guard(piece.place, piece.id):
@@ -46,18 +43,13 @@ def read_meshed_memory(path: Path, context: Context) -> Iterator[Piece]:
                 if f"{stem}_boxes" in file:
                     piece.boxes = _array(file, f"{stem}_boxes")
                 if f"{stem}_cls_prob" in file:
-                    numpy_files.add_class_probabilities(
-                        piece, _array(file, f"{stem}_cls_prob"), path, context
-                    )
+                    add_class_probabilities(piece, _array(file, f"{stem}_cls_prob"), path, context)
                 yield piece.checked()
 
 
 def read_vg150(path: Path, context: Context) -> Iterator[Piece]:
     """`VG-SGG.h5`, with the names in `VG-SGG-dicts.json` and the ids and sizes in `image_data.json`."""
-    dicts, image_data = (
-        context.companion(path, "*dicts*.json*"),
-        context.companion(path, "*image_data*.json*"),
-    )
+    dicts, image_data = (context.companion(path, name) for name in ("*dicts*.json*", "*image_data*.json*"))
     names = {key: value for key, value, _ in json_stream.items(dicts)}
     with _open(path) as file, Report().guard(f"{path} with {dicts} and {image_data}"):
         labels, predicates = names["idx_to_label"], names["idx_to_predicate"]
@@ -68,11 +60,9 @@ def read_vg150(path: Path, context: Context) -> Iterator[Piece]:
         if len(images) != len(rows):
             images = [image for image in images if image[0] not in _CORRUPT_IMAGES]
         if len(images) != len(rows):
-            raise UserError(
-                f"it has {len(rows):,} images, and the image data {len(images):,}. They are matched by "
-                "position, so give the image_data.json that it was made from."
-            )
-    for index, (image_id, size), (split, *spans) in zip(itertools.count(), images, rows):
+            remedy = "They are matched by position, so give the image_data.json that it was made from."
+            raise UserError(f"it has {len(rows):,} images, and the image data {len(images):,}. {remedy}")
+    for index, ((image_id, size), (split, *spans)) in enumerate(zip(images, rows, strict=True)):
         piece = Piece(image_id, f"{path}, row {index}", size)
         with context.report.guard(piece.place, image_id):
             piece.split = {0: "train", 1: "val", 2: "test"}[split]
@@ -105,11 +95,8 @@ def _corners(centred: np.ndarray, size: tuple[float, float]) -> np.ndarray:
 
 @contextlib.contextmanager
 def _open(path: Path) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
-    except (OSError, RuntimeError, KeyError, UnicodeDecodeError) as error:
-        raise text.unreadable(path, error) from None
+    with text.reading(path, KeyError, UnicodeDecodeError), h5py.File(path, "r", locking=False) as file:
+        yield file
 
 
 def _array(file: h5py.File, name: str) -> Any:

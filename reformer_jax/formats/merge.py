@@ -14,6 +14,7 @@ from reformer_jax.formats.report import Report
 from reformer_jax.scene import Scene
 
 Size = tuple[float, float]
+_Boxes = Float[np.ndarray, "... 4"]
 _NOMINAL_SIZE = (1000, 1000)
 
 
@@ -47,13 +48,12 @@ def combine(pieces: Sequence[Piece], size: Size, report: Report) -> Piece | None
     """One set of regions out of files that each hold a part, such as features here and boxes there."""
     if not pieces:
         return None
-    whole, *rest = (_in_pixels(piece, size) for piece in pieces)
+    # Relations that come alone count the boxes of another file.
+    whole, *rest = (_in_pixels(piece, size) for piece in sorted(pieces, key=_has_only_relations))
     for piece in rest:
-        if piece.box_count != whole.box_count:
-            raise UserError(
-                f"it has {whole.box_count} boxes at {whole.place} but {piece.box_count} at {piece.place}. "
-                "These must hold the same boxes: leave one out, or give detections with --detections."
-            )
+        if piece.box_count != whole.box_count and not _has_only_relations(piece):
+            counts = f"{whole.box_count} boxes at {whole.place} but {piece.box_count} at {piece.place}"
+            raise UserError(f"it has {counts}. Leave one file out, or give detections with --detections.")
         added = False
         for name in ("boxes", "labels", "scores", "features", "relations", "truth"):
             ours, theirs = getattr(whole, name), getattr(piece, name)
@@ -61,18 +61,18 @@ def combine(pieces: Sequence[Piece], size: Size, report: Report) -> Piece | None
                 setattr(whole, name, theirs)
                 added = True
             elif theirs is not None and not _agree(name, ours, theirs, size):
-                raise UserError(
-                    f"it has different {name} at {whole.place} and {piece.place}. Keep one of them."
-                )
+                raise UserError(f"it has different {name} at {whole.place} and {piece.place}. Keep one.")
         whole.feature_source = whole.feature_source or piece.feature_source
         if not added:
             report.note("repeated images kept once", f"{piece.id} at {piece.place}")
     if whole.boxes is None:
-        raise UserError(
-            "it has features or labels but no boxes. Name the files with the boxes too, "
-            "as in --regions cocobu_att cocobu_box."
-        )
+        remedy = "Name the files with the boxes too, as in --regions cocobu_att cocobu_box."
+        raise UserError(f"it has features, labels or relations but no boxes. {remedy}")
     return whole
+
+
+def _has_only_relations(piece: Piece) -> bool:
+    return piece.boxes is None and piece.relations is not None
 
 
 def onto_graph(graph: Piece, regions: Piece, size: Size) -> Piece:
@@ -85,15 +85,12 @@ def onto_graph(graph: Piece, regions: Piece, size: Size) -> Piece:
     for row in np.flatnonzero(_distance(true, given) > _tolerance(size)):
         distances = _distance(true[row], given)
         if distances.min() > _tolerance(size):
-            raise UserError(
-                f"none of its regions is on the true box {true[row].tolist()} of {graph.place}. {remedy}"
-            )
+            raise UserError(f"none of its regions is on {true[row].tolist()} of {graph.place}. {remedy}")
         rows[row] = distances.argmin()
     if regions.features is None:
         return graph
-    return dataclasses.replace(
-        graph, features=np.asarray(regions.features)[rows], feature_source=regions.feature_source
-    )
+    features = np.asarray(regions.features)[rows]
+    return dataclasses.replace(graph, features=features, feature_source=regions.feature_source)
 
 
 def to_scene(piece: Piece, size: Size, **fields: Any) -> Scene:
@@ -101,9 +98,7 @@ def to_scene(piece: Piece, size: Size, **fields: Any) -> Scene:
     piece = _in_pixels(piece, size)
     names = ("boxes", "labels", "scores", "features", "feature_source", "relations")
     own = {name: getattr(piece, name) for name in names if getattr(piece, name) is not None}
-    scene = Scene(width=size[0], height=size[1], **own, **fields)
-    scene_file.check_boxes(scene)
-    return scene
+    return scene_file.check_boxes(Scene(width=size[0], height=size[1], **own, **fields))
 
 
 def check_fit(piece: Piece, size: Size) -> None:
@@ -113,14 +108,8 @@ def check_fit(piece: Piece, size: Size) -> None:
     reach, sides = np.asarray(piece.boxes)[:, 2:].max(axis=0), np.array(size)
     swapped = (reach > 1.1 * sides + 2).any() and (reach <= sides[::-1] + 1).all()
     if swapped or (reach > 2 * sides).any():
-        cause = (
-            "Width and height look swapped"
-            if swapped
-            else "The size is of a smaller copy, or another image's"
-        )
-        raise UserError(
-            f"it is {_show(size)}, but its boxes reach {_show(tuple(reach))}. {cause}: mend the size."
-        )
+        cause = "Width and height look swapped" if swapped else "The size is another copy's or image's"
+        raise UserError(f"it is {_show(size)}, but its boxes reach {_show(tuple(reach))}. {cause}: mend it.")
 
 
 def _in_pixels(piece: Piece, size: Size) -> Piece:
@@ -128,6 +117,10 @@ def _in_pixels(piece: Piece, size: Size) -> Piece:
     piece = dataclasses.replace(piece)
     if piece.relative and piece.boxes is not None:
         piece.boxes, piece.relative = np.asarray(piece.boxes) * np.tile(size, 2), False
+    elif piece.size and piece.boxes is not None:
+        across, down = np.divide(size, piece.size)
+        if abs(across - 1) > 0.02 and abs(across / down - 1) < 0.02:  # Its boxes are on a resized copy.
+            piece.boxes, piece.size = np.asarray(piece.boxes) * [across, down, across, down], size
     if piece.features_file:
         piece.features, piece.features_file = arrays.load_npy(piece.features_file), None
         piece.checked()
@@ -142,9 +135,7 @@ def _agree(name: str, ours: np.ndarray, theirs: np.ndarray, size: Size) -> bool:
     return name != "truth" and tuple(ours) == tuple(theirs)
 
 
-def _distance(
-    first: Float[np.ndarray, "... 4"], second: Float[np.ndarray, "... 4"]
-) -> Float[np.ndarray, "..."]:
+def _distance(first: _Boxes, second: _Boxes) -> Float[np.ndarray, "..."]:
     return np.abs(first - second).max(axis=-1)
 
 

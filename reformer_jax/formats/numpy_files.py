@@ -24,14 +24,11 @@ def read(path: Path, context: Context) -> Iterator[Piece]:
     for file in files_in(path) if path.is_dir() else [path]:
         piece = Piece(id_from_text(file.stem), str(file))
         with context.report.guard(piece.place, piece.id):
-            try:
-                with open(file, "rb") as opened:
-                    if opened.peek(4)[:4] == text.ZIP_MAGIC:
-                        _add_archive(piece, opened, path, context)
-                    else:
-                        _add_array(piece, arrays.read_npy(opened, "the file"))
-            except text.UNREADABLE as error:
-                raise text.unreadable(file, error) from None
+            with text.reading(file), open(file, "rb") as opened:
+                if opened.peek(4)[:4] == text.ZIP_MAGIC:
+                    _add_archive(piece, opened, path, context)
+                else:
+                    _add_array(piece, arrays.read_npy(opened, "the file"))
             yield piece.checked()
 
 
@@ -49,10 +46,8 @@ def add_class_probabilities(piece: Piece, probabilities: np.ndarray, path: Path,
 
 def _add_array(piece: Piece, array: Any) -> None:
     if array.ndim != 2 and array.shape != (0,):
-        raise UserError(
-            f"it has the shape {array.shape}, not a row for each box. "
-            "If this is cocobu_fc, leave it out: give cocobu_att and cocobu_box."
-        )
+        remedy = "If this is cocobu_fc, leave it out: give cocobu_att and cocobu_box."
+        raise UserError(f"it has the shape {array.shape}, not a row for each box. {remedy}")
     if array.size and array.shape[1] != 4:
         piece.features, piece.feature_source = array, BOTTOM_UP
     else:
@@ -66,20 +61,14 @@ def _add_archive(piece: Piece, file: Any, path: Path, context: Context) -> None:
         for name in set(names).intersection(_KEYS):
             with archive.open(f"{name}.npy") as member:
                 found[name] = arrays.read_npy(member, name)
-    key = next((key for key in _FEATURE_KEYS if key in found), None)
-    if key is None:
-        raise UserError(
-            f"it holds {', '.join(names[:8])}. Put the features under {' or '.join(_FEATURE_KEYS)}."
-        )
+    if not (key := next((key for key in _FEATURE_KEYS if key in found), None)):
+        raise UserError(f"it holds {', '.join(names[:8])}. Name the features {' or '.join(_FEATURE_KEYS)}.")
     piece.features, piece.feature_source = found[key], "bottom-up-pytorch" if key == "x" else BOTTOM_UP
     piece.boxes = found.get("bbox", found.get("boxes"))
-    piece.size = size_in(
-        {k: v.item() for k, v in found.items() if k.startswith("image_")}, "image_w", "image_h"
-    )
-    if "num_bbox" in found and found["num_bbox"].item() != len(found[key]):
-        raise UserError(
-            f"num_bbox is {found['num_bbox']}, but it has {len(found[key])} features. Extract it again."
-        )
+    counts = {name: found[name].item() for name in ("image_w", "image_h", "num_bbox") if name in found}
+    piece.size = size_in(counts, "image_w", "image_h")
+    if counts.get("num_bbox", len(found[key])) != len(found[key]):
+        raise UserError(f"num_bbox is {counts['num_bbox']} for {len(found[key])} features. Extract it again.")
     if "cls_prob" in found:
         add_class_probabilities(piece, found["cls_prob"], path, context)
     elif "info" in found and "objects_id" in (info := found["info"].item()):

@@ -3,34 +3,29 @@
 import contextlib
 import logging
 import os
+import re
 import struct
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from reformer_jax.errors import UserError
+from reformer_jax.formats import text
+from reformer_jax.formats.context import Context
+from reformer_jax.formats.piece import Piece
 
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 
 MAX_PIXELS = 120_000_000
+_CAPTION_SUFFIXES = (".txt", ".caption")
 _FORMATS = ("JPEG", "PNG", "WEBP")
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 # Pillow's decoders and its EXIF parser raise all of these on damaged files.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error)
-# By EXIF orientation. `ImageOps.exif_transpose` also rewrites the other tags, and fails on damaged ones.
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 logger = logging.getLogger(__name__)
 _warnings_lock = threading.Lock()
@@ -107,6 +102,29 @@ def read_photo(photo: Photo) -> Image.Image:
         raise UserError(f"{name} is damaged ({error}). Replace it, or leave it out.") from error
 
 
+def read_sizes(folder: Path, context: Context) -> Iterator[Piece]:
+    """Reads only each file's header. Sizes are as stored, which is how region files count their pixels."""
+    for file in find_photos([folder]):
+        try:
+            with Image.open(file, formats=(*_FORMATS, "GIF", "BMP")) as photo:
+                yield Piece(str(file.relative_to(folder)), str(file), photo.size)
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            context.report.bad(f"{file} is not a readable photograph ({error}). Copy it again.")
+
+
+def read_captions(folder: Path, context: Context) -> Iterator[Piece]:
+    """The lines of the NAME.txt beside each photograph."""
+    for piece in read_sizes(folder, context):
+        stems = (os.path.splitext(piece.place)[0], piece.place)
+        beside = (Path(stem + suffix) for stem in stems for suffix in _CAPTION_SUFFIXES)
+        if file := next(filter(Path.is_file, beside), None):
+            piece.captions = [line.strip() for _, line in text.filled_lines(file, context.report)] or [""]
+            if re.fullmatch(r"[0-9]+( [-0-9.e]+){4,}", piece.captions[0]):
+                raise UserError(f"{file} holds YOLO's boxes, not a caption. Name a file of captions.")
+            context.report.note("text files read as a caption a line", file, len(piece.captions) > 1)
+            yield piece
+
+
 def _photos_in(folder: Path) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise UserError(f"{error.filename} cannot be listed ({error.strerror}). Check its permissions.")
@@ -122,10 +140,8 @@ def _photos_in(folder: Path) -> list[Path]:
     photos = sorted(file for file in files if file.suffix.lower() in _SUFFIXES or is_photo(file))
     if not photos:
         raise UserError(f"{folder} holds no JPEG, PNG or WebP files. Give a folder that does.")
-    if others := sorted(set(files) - set(photos)):
-        logger.info(
-            "Passed over %d files that are not JPEG, PNG or WebP, such as %s.", len(others), others[0]
-        )
+    if others := sorted(file for file in set(files) - set(photos) if file.suffix not in _CAPTION_SUFFIXES):
+        logger.info("Passed over %d files that are not JPEG, PNG or WebP, as %s is.", len(others), others[0])
     return photos
 
 
@@ -145,9 +161,8 @@ def _from_array(array: np.ndarray) -> Image.Image:
     elif array.dtype.kind in "fb" and array.min() >= 0 and array.max() <= 1:
         array = np.rint(array * 255)
     elif not (array.dtype.kind in "iu" and array.min() >= 0 and array.max() <= 255):
-        raise UserError(
-            f"this array of {array.dtype} is no picture. Give integers from 0 to 255, or floats from 0 to 1."
-        )
+        remedy = "Give integers from 0 to 255, or floats from 0 to 1."
+        raise UserError(f"this array of {array.dtype} is no picture. {remedy}")
     return Image.fromarray(array.astype(np.uint8))
 
 
@@ -172,10 +187,11 @@ def _in_rgb(image: Image.Image) -> Image.Image:
 
 def _upright(image: Image.Image, original: Image.Image) -> Image.Image:
     """Turns `image` as the original's tag says, and drops the tag, so that reading twice turns once."""
-    try:
-        turn = _TURNS.get(original.getexif().get(ExifTags.Base.Orientation, 1))
-    except _DAMAGE:  # Viewers show a picture with unreadable EXIF as it is stored.
-        turn = None
-    upright = image if turn is None else image.transpose(turn)
-    upright.info = {}
-    return upright
+    # `exif_transpose` also rewrites the other tags, and fails on damaged ones, so it is shown only this one.
+    with contextlib.suppress(*_DAMAGE):  # Viewers show a picture with unreadable EXIF as it is stored.
+        exif, tag = Image.Exif(), ExifTags.Base.Orientation
+        exif[tag] = original.getexif().get(tag, 1)
+        image.info = {"exif": exif.tobytes()}
+        ImageOps.exif_transpose(image, in_place=True)
+    image.info = {}
+    return image

@@ -1,5 +1,6 @@
 """`Piece`: what one file says about one image. Readers yield these, and `join` makes `Scene`s of them."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,32 +16,26 @@ from reformer_jax.scene import Scene
 
 @dataclasses.dataclass
 class Piece:
-    """Any part of a `Scene`, with the same field names.
-
-    Attributes:
-        place: The file and line, for messages.
-        size: Width and height.
-        relative: Whether `boxes` are fractions of the image rather than pixels.
-        features_file: An `.npy` that becomes `features` at the last moment.
-        file_name: Of the photograph, where a format has that beside the id.
-    """
+    """Any part of a `Scene`, mostly with the same field names."""
 
     id: str | int
-    place: str
-    size: tuple[float, float] | None = None
+    place: str  # The file and line, for messages.
+    size: tuple[float, float] | None = None  # Width and height.
     boxes: Float[np.ndarray, "regions 4"] | None = None
-    relative: bool = False
+    relative: bool = False  # Whether `boxes` are fractions of the image rather than pixels.
     labels: Sequence[str] | None = None
     scores: Float[np.ndarray, " regions"] | None = None
     features: Float[np.ndarray, "regions feature"] | None = None
-    features_file: Path | None = None
+    features_file: Path | None = None  # An `.npy` that becomes `features` at the last moment.
     feature_source: str | None = None
     captions: Sequence[str] = ()
     relations: Sequence[Any] | None = None
     truth: "Piece | None" = None
     split: str | None = None
     caption: str | None = None
-    file_name: str | None = None
+    file_name: str | None = None  # Of the photograph, beside an `id` that other entries refer to.
+    alias: str | int | None = None  # A number, perhaps only a counter, beside an `id` that is a file name.
+    vouched: bool = False  # The image counts as annotated even if nothing is here, as after a rejection.
 
     @classmethod
     def of(cls, scene: Scene, place: str) -> "Piece":
@@ -48,9 +43,8 @@ class Piece:
         fields = {name: value for name, value in vars(scene).items() if name not in ("width", "height")}
         fields["truth"] = scene.truth and cls.of(scene.truth, place)
         piece = cls(place=place, size=(scene.width, scene.height), **fields)
-        if not len(scene.boxes) and all(
-            fields[n] is None for n in ("labels", "features", "relations", "truth")
-        ):
+        known = (scene.labels, scene.features, scene.relations, scene.truth)
+        if not len(scene.boxes) and all(part is None for part in known):
             piece.boxes = None
         return piece
 
@@ -60,9 +54,7 @@ class Piece:
         arrays.check_box_count(self.box_count)
         boxes = np.zeros((self.box_count, 4)) if self.boxes is None else self.boxes
         names = ("id", "labels", "scores", "features", "captions", "relations", "split")
-        scene = Scene(
-            width=width, height=height, boxes=boxes, **{name: getattr(self, name) for name in names}
-        )
+        scene = Scene(width=width, height=height, boxes=boxes, **{n: getattr(self, n) for n in names})
         vars(self).update({name: getattr(scene, name) for name in names})
         self.size = self.size and (scene.width, scene.height)
         self.boxes = None if self.boxes is None else scene.boxes
@@ -78,16 +70,15 @@ class Piece:
 
     @property
     def has_regions(self) -> bool:
-        return self.boxes is not None or self.labels is not None or self.has_features
+        parts = (self.boxes, self.labels, self.relations)
+        return self.has_features or any(part is not None for part in parts)
 
 
 def number(value: Any, name: str) -> float:
     """A number that may have been written as text."""
-    try:
+    with contextlib.suppress(TypeError, ValueError):
         if not isinstance(value, bool):
             return float(value)
-    except (TypeError, ValueError):
-        pass
     raise UserError(f"its {name} is {str(value)[:40]!r}. Give a plain number.")
 
 

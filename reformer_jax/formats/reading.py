@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import scene_file, sources
+from reformer_jax.formats import scene_file
 from reformer_jax.formats.context import Context
 from reformer_jax.formats.join import join
 from reformer_jax.formats.report import Report
-from reformer_jax.formats.sources import Inputs, PathLike
+from reformer_jax.formats.sources import SCENE_FILE, Inputs, PathLike, files_of, open_sources
 from reformer_jax.scene import Scene
 
 
@@ -20,30 +20,21 @@ def read_regions(
     labels: PathLike | None = None,
     feature_source: str | None = None,
     skip_bad: bool = False,
+    by_file_name: bool = False,
 ) -> Iterator[Scene]:
     """The scenes in scene files and region files, in order. Files that hold parts of one image are joined.
 
-    Args:
-        paths: Files and folders, each recognised by its content.
-        sizes: Files with the image sizes, for formats that lack them.
-        labels: A file that names the class numbers.
-        feature_source: The extractor's name, in place of the one that the format implies.
-        skip_bad: Whether to warn of bad input and go on.
+    The arguments are `pack`'s. With `by_file_name`, a file name replaces the id beside it.
     """
-    regions, sized = sources.paths_in(paths), sources.paths_in(sizes)
-    context = Context(Report(skip_bad), Path(labels) if labels else None, [*regions, *sized])
-    for is_scene_file, run in itertools.groupby(
-        sources.open_sources(regions), lambda source: source.format is sources.SCENE_FILE
-    ):
-        if not is_scene_file:
-            inputs = {"regions": list(run), "sizes": sources.open_sizes(sized)}
-            yield from (with_feature_source(scene, feature_source) for _, scene in join(inputs, context))
-            continue
-        for source in run:
-            for place, fields in scene_file.read_fields(source.data, context.report):
-                with context.report.guard(place, fields["id"]):
-                    yield with_feature_source(scene_file.scene_from_fields(fields), feature_source)
-    context.report.log()
+    regions, sized, report = open_sources(paths), open_sources(sizes), Report(skip_bad)
+    context = Context(report, Path(labels) if labels else None, files_of([*regions, *sized]))
+    for is_scene_file, run in itertools.groupby(regions, lambda source: source.format is SCENE_FILE):
+        if is_scene_file:
+            scenes = (scene for source in run for scene in scene_file.scenes_in(source.data, report))
+        else:
+            scenes = (scene for _, scene in join({"regions": [*run], "sizes": sized}, context, by_file_name))
+        yield from (with_feature_source(scene, feature_source) for scene in scenes)
+    report.log()
 
 
 def with_feature_source(scene: Scene, source: str | None) -> Scene:
@@ -56,13 +47,9 @@ def with_feature_source(scene: Scene, source: str | None) -> Scene:
 
 def read_captions(path: PathLike) -> Iterator[tuple[str | int, str]]:
     """Each caption in a file of any caption format, after its image's id as that file spells it."""
-    (source,) = sources.open_sources([Path(path)])
-    context, found = Context(Report(), files=[Path(path)]), False
-    for piece in source.pieces(context):
-        for caption in piece.captions:
-            found = True
-            yield piece.id, caption
-    if not found:
+    (source,), report = open_sources(path), Report()
+    captions = ((piece.id, caption) for piece in source.pieces(Context(report)) for caption in piece.captions)
+    if (first := next(captions, None)) is None:
         raise UserError(f"{path} is {source.format.name}, with no captions in it. Name a file of captions.")
-    context.report.counts.pop("restval images put in train", None)
-    context.report.log()
+    yield from itertools.chain([first], captions)
+    report.log()

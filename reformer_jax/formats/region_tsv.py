@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,85 +20,54 @@ OSCAR = "oscar-vinvl"
 _ID = r"\s*+[^\t]{1,500}?"
 _NUMBER = r' *+"?[0-9.]++"? *+'
 _BASE64 = r""" *+"?(?:b')?[A-Za-z0-9+/]{10}"""
-_BOTTOM_UP_ROW = re.compile(rf"{_ID}([\t,;]){_NUMBER}\1{_NUMBER}\1(?:{_NUMBER}\1)?{_BASE64}")
-_EMPTY_BOTTOM_UP_ROW = re.compile(rf"{_ID}([\t,;]){_NUMBER}\1{_NUMBER}\1+0\1\1$")
-_OSCAR_ROW = re.compile(rf'{_ID}\t(?:"?\{{\s*"|"?\[\s*[{{\]]|[0-9]+\t[A-Za-z0-9+/]{{32}})')
+BOTTOM_UP_ROW = re.compile(rf"{_ID}([\t,;]){_NUMBER}\1{_NUMBER}\1(?:(?:{_NUMBER}\1)?{_BASE64}|\1*0\1\1$)")
+OSCAR_ROW = re.compile(rf'{_ID}\t(?:"?\{{\s*"|"?\[\s*[{{\]]|[0-9]+\t[A-Za-z0-9+/]{{32}})')
 _BOX_COLUMNS = 6  # Oscar's features end in x1/W, y1/H, x2/W, y2/H, w/W, h/H.
-
-
-def is_bottom_up(line: str) -> bool:
-    return bool(_BOTTOM_UP_ROW.match(line) or _EMPTY_BOTTOM_UP_ROW.match(line))
-
-
-def is_oscar(line: str) -> bool:
-    return bool(_OSCAR_ROW.match(line))
 
 
 def read_bottom_up(path: Path, context: Context) -> Iterator[Piece]:
     """Both layouts. Width and height swap places between them."""
-    pieces = _bottom_up_rows(path, context)
+    pieces = ((piece, np.shape(piece.features)[1]) for piece in _bottom_up_rows(path, context))  # type: ignore[arg-type]
     # A row cut at an unlucky place still decodes, to narrower features. The first few rows show it up.
     first = list(itertools.islice(pieces, 5))
-    usual = max(map(_feature_width, first), default=0)
-    for piece in itertools.chain(first, pieces):
-        usual = usual or _feature_width(piece)
+    usual = max((width for _, width in first), default=0)
+    for piece, width in itertools.chain(first, pieces):
         with context.report.guard(piece.place, piece.id):
-            if piece.box_count and _feature_width(piece) != usual:
-                raise UserError(
-                    f"its features are {_feature_width(piece)} wide, and other rows' {usual}. "
-                    "The row is cut off, or comes from another extractor."
-                )
+            if piece.box_count and width != (usual := usual or width):
+                cause = "The row is cut off, or comes from another extractor."
+                raise UserError(f"its features are {width} wide, and other rows' {usual}. {cause}")
             yield piece
-
-
-def _feature_width(piece: Piece) -> int:
-    return 0 if piece.features is None else piece.features.shape[1]
 
 
 def _bottom_up_rows(path: Path, context: Context) -> Iterator[Piece]:
     delimiter, columns = "", 0
-    for place, line in _rows(path, context, is_bottom_up):
-        if not delimiter and (row := _BOTTOM_UP_ROW.match(line) or _EMPTY_BOTTOM_UP_ROW.match(line)):
+    for place, line in _rows(path, context, BOTTOM_UP_ROW):
+        if not delimiter and (row := BOTTOM_UP_ROW.match(line)):
             delimiter = row[1]
-        cells = [cell.strip().strip('"') for cell in text.split(line, delimiter or "\t")]
+        cells = [cell.strip().strip('"') for cell in line.split(delimiter or "\t")]
         with context.report.guard(place, id_from_text(cells[0])):
             # A row of 10 that is cut after 6 has base64 where the short layout has its count.
             layout = 6 if len(cells) > 3 and re.fullmatch("[0-9.]+", cells[3]) else 10
             if len(cells) < layout or any(cells[layout:]) or layout != (columns or layout):
-                raise UserError(
-                    f"the row has {len(cells)} columns, not {columns or '6 or 10'}. "
-                    "It is cut off, or runs into the next. Download the file again."
-                )
-            piece = (_six_columns if layout == 6 else _ten_columns)(cells, place, path, context)
+                cause = "It is cut off, or runs into the next. Download the file again."
+                raise UserError(f"the row has {len(cells)} columns, not {columns or '6 or 10'}. {cause}")
+            width, height = cells[1:3] if layout == 6 else cells[2:0:-1]
+            boxes, corners, features = cells[layout - 3 : layout]
+            piece, count = Piece(id_from_text(cells[0]), place, feature_source=BOTTOM_UP), _count(boxes)
+            piece.size = number(width, "width"), number(height, "height")
+            piece.boxes = arrays.from_base64(corners, "boxes", "<f4", count, 4)
+            piece.features = arrays.from_base64(features, "features", "<f4", count)
+            if layout == 10:
+                classes = arrays.from_base64(cells[3], "objects_id", "<i8", count, 1)
+                piece.labels = context.class_names(path, classes[:, 0].tolist())
+                piece.scores = arrays.from_base64(cells[4], "objects_conf", "<f4", count, 1)[:, 0]
             columns = layout
             yield piece.checked()
 
 
-def _six_columns(cells: list[str], place: str, _path: Path, _context: Context) -> Piece:
-    image_id, width, height, boxes, corners, features = cells[:6]
-    count = _count(boxes)
-    return Piece(
-        id_from_text(image_id),
-        place,
-        size=(number(width, "width"), number(height, "height")),
-        boxes=arrays.from_base64(corners, "boxes", "<f4", count, 4),
-        features=arrays.from_base64(features, "features", "<f4", count),
-        feature_source=BOTTOM_UP,
-    )
-
-
-def _ten_columns(cells: list[str], place: str, path: Path, context: Context) -> Piece:
-    image_id, height, width, classes, confidences, _attributes, _their_confidences, *rest = cells
-    piece, count = _six_columns([image_id, width, height, *rest], place, path, context), _count(rest[0])
-    numbers = arrays.from_base64(classes, "objects_id", "<i8", count, 1)
-    piece.labels = context.class_names(path, numbers[:, 0].tolist())
-    piece.scores = arrays.from_base64(confidences, "objects_conf", "<f4", count, 1)[:, 0]
-    return piece
-
-
 def read_oscar(path: Path, context: Context) -> Iterator[Piece]:
     """Feature files, label files, image sizes, and the scene graph benchmark's `predictions.tsv`."""
-    for place, line in _rows(path, context, is_oscar):
+    for place, line in _rows(path, context, OSCAR_ROW):
         image_id, _, rest = line.strip().partition("\t")
         piece = Piece(id_from_text(image_id.strip('"')), place)
         with context.report.guard(place, piece.id):
@@ -149,11 +118,11 @@ def _count(cell: Any) -> int:
     return arrays.check_box_count(int(count))
 
 
-def _rows(path: Path, context: Context, is_row: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+def _rows(path: Path, context: Context, row: re.Pattern[str]) -> Iterator[tuple[str, str]]:
     """The lines, without a title or header above the first row. What starts like a row is neither."""
     started = False
     for line_number, line in text.filled_lines(path, context.report):
-        started = started or is_row(line) or len(line) > 500 or bool(re.match(r"\S*[0-9]\t", line))
+        started = started or len(line) > 500 or bool(row.match(line) or re.match(r"\S*[0-9]\t", line))
         if started:
             yield f"{path}, line {line_number}", line
         else:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import logging
-import reprlib
 import sys
 import tempfile
 import weakref
@@ -24,9 +23,7 @@ BAD_INPUT = "bad input skipped"
 class Report:
     """Counts and lists what did not reach the output as it was given.
 
-    Args:
-        skip_bad: Whether bad input is noted and passed over. Otherwise it raises `UserError`.
-        advice: Ends the message of every error that could have been skipped.
+    Unless `skip_bad`, bad input raises `UserError`, with `advice` at the end of its message.
     """
 
     def __init__(self, skip_bad: bool = False, advice: str = "") -> None:
@@ -60,7 +57,7 @@ class Report:
         """Treats whatever a malformed item makes the block raise as bad input at `place`."""
         try:
             yield
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             if isinstance(error, UserError):
                 problem = str(error)
             elif isinstance(error, KeyError):
@@ -68,7 +65,7 @@ class Report:
             else:
                 problem = f"this is not laid out like the format ({str(error)[:200]}). Mend or remove it."
             if image_id is not None and not problem.startswith("image "):
-                place = f"{place}, image {_short.repr(image_id)}"
+                place = f"{place}, image {image_id!r:.120}"
             self.bad(f"{place}: {problem}")
 
     def lines(self) -> Iterator[str]:
@@ -93,7 +90,3 @@ def progress(items: Iterable[_Item], title: str, unit: str, total: int = 0) -> I
     """Shows a bar if the items take more than a second. In a log file it is drawn every ten."""
     every = 0.2 if sys.stderr.isatty() else 10
     return tqdm(items, title, total or None, unit=f" {unit}", leave=False, delay=1, mininterval=every)
-
-
-_short = reprlib.Repr()
-_short.maxstring = 120

@@ -5,18 +5,21 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from reformer_jax import outputs
 from reformer_jax.errors import UserError
 from reformer_jax.formats import arrays, json_stream, text
+from reformer_jax.formats.context import Context
+from reformer_jax.formats.piece import Piece
 from reformer_jax.formats.report import Report
 from reformer_jax.scene import Scene
 
+_Made = TypeVar("_Made")
 KEYS = tuple(field.name for field in dataclasses.fields(Scene))
 _REQUIRED = ("id", "width", "height")
 _ID_IN_BROKEN_LINE = re.compile(r'"id"\s*:\s*"?([^",}]{1,200})')
@@ -24,66 +27,71 @@ _ID_IN_BROKEN_LINE = re.compile(r'"id"\s*:\s*"?([^",}]{1,200})')
 
 def read_scenes(path: str | os.PathLike[str]) -> Iterator[Scene]:
     """The scenes of a file, in order, with their features."""
-    report = Report()
-    for place, fields in read_fields(Path(path), report):
-        with report.guard(place, fields["id"]):
-            scene = scene_from_fields(fields)
-        note_stray_boxes(scene, report)
-        yield scene
+    yield from scenes_in(Path(path), report := Report())
     report.log()
 
 
-def read_fields(path: Path, report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each line's place and `Scene` fields. Features are still a path, and `truth` is such fields too."""
+def scenes_in(path: Path, report: Report) -> Iterator[Scene]:
+    """The same, with a report of the caller's."""
+    return (note_stray_boxes(scene, report) for scene in _read(path, report, _scene))
+
+
+def read_pieces(path: Path, context: Context) -> Iterator[Piece]:
+    """Features stay in their files until the scene is joined."""
+    return _read(path, context.report, _piece)
+
+
+def _read(path: Path, report: Report, make: Callable[[dict[str, Any], str], _Made]) -> Iterator[_Made]:
     unknown: set[str] = set()
     for number, line in text.filled_lines(path, report):
         place, named = f"{path}, line {number}", _ID_IN_BROKEN_LINE.search(line)
         with report.guard(place, named and named[1]):
-            others: set[str] = set()
-            fields = _fields(json_stream.parse(line), path.parent, {}, others)
+            fields = _fields(json_stream.parse(line), path.parent, {}, others := set[str]())
             for key in sorted(others - unknown):
                 report.note("keys ignored, since scene files have no such key", f"{key!r} ({place})")
             unknown |= others
-            yield place, fields
+            yield make(fields, place)
 
 
-def scene_from_fields(fields: dict[str, Any]) -> Scene:
-    """Loads the features that `read_fields` left on disk."""
-    fields = dict(fields)
+def _scene(fields: dict[str, Any], place: str) -> Scene:
     if isinstance(fields.get("features"), Path):
         fields["features"] = arrays.load_npy(fields["features"])
-    if "truth" in fields:
-        fields["truth"] = scene_from_fields(fields["truth"])
-    scene = Scene(**fields)
-    check_boxes(scene)
+    truth = fields.pop("truth", None)
+    return check_boxes(Scene(**fields, truth=truth and _scene(truth, place)))
+
+
+def _piece(fields: dict[str, Any], place: str) -> Piece:
+    truth = fields.pop("truth", None)
+    file = fields.pop("features") if isinstance(fields.get("features"), Path) else None
+    piece = Piece.of(scene := check_boxes(Scene(**fields)), place)
+    piece.truth, piece.features_file, piece.vouched = truth and _piece(truth, place), file, True
+    if "boxes" in fields or file or truth:
+        piece.boxes = scene.boxes
+    return piece
+
+
+def check_boxes(scene: Scene) -> Scene:
+    """Refuses too many boxes, and boxes that can only be fractions of the image."""
+    arrays.check_box_count(len(boxes := scene.boxes))
+    if len(boxes) and min(scene.width, scene.height) >= 32 and boxes.max() <= 1 and (boxes % 1).any():
+        problem = f"is {scene.width} x {scene.height}, but no box reaches past its first pixel"
+        raise UserError(f"image {scene.id!r} {problem}. They look like fractions: multiply them by the size.")
     return scene
 
 
-def check_boxes(scene: Scene) -> None:
-    """Refuses too many boxes, and boxes that can only be fractions of the image."""
-    arrays.check_box_count(len(scene.boxes))
-    boxes = scene.boxes
-    if len(boxes) and min(scene.width, scene.height) >= 32 and boxes.max() <= 1 and (boxes % 1).any():
-        raise UserError(
-            f"image {scene.id!r} is {scene.width} x {scene.height}, but no box reaches past its first pixel. "
-            "They look like fractions: multiply them by the width and the height."
-        )
-
-
-def note_stray_boxes(scene: Scene, report: Report) -> None:
+def note_stray_boxes(scene: Scene, report: Report) -> Scene:
     """True boxes often stray by a few pixels. Further out, they are likelier to be at another scale."""
     for part in filter(None, (scene, scene.truth)):
         if part.boxes_stray:
             reach = " x ".join(f"{side:g}" for side in part.boxes[:, 2:].max(axis=0))
             case = f"{scene.id} is {part.width} x {part.height}, and its boxes reach {reach}"
             report.note("images with boxes far outside them, perhaps at the scale of a larger copy", case)
+    return scene
 
 
 def _fields(value: Any, folder: Path, inherited: dict[str, Any], others: set[str]) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise UserError(
-            'this is not a scene. Write one a line, as in {"id": 1, "width": 640, "height": 480}.'
-        )
+        raise UserError('this is no scene. Write one a line, as in {"id": 1, "width": 640, "height": 480}.')
     given = {key.strip().lower(): item for key, item in value.items() if item is not None}
     others |= given.keys() - KEYS
     fields = inherited | {key: item for key, item in given.items() if key in KEYS}
@@ -100,22 +108,13 @@ def _fields(value: Any, folder: Path, inherited: dict[str, Any], others: set[str
 
 def scene_to_json(scene: Scene) -> dict[str, Any]:
     """A scene as its line holds it, without features."""
-    fields: dict[str, Any] = {
-        "id": scene.id,
-        "split": scene.split,
-        "width": scene.width,
-        "height": scene.height,
-        "caption": scene.caption,
-        "boxes": [_shortest(box) for box in scene.boxes],
-        "labels": None if scene.labels is None else list(scene.labels),
-        "scores": None if scene.scores is None else _shortest(scene.scores),
-        "feature_source": scene.feature_source,
-        "captions": list(scene.captions) or None,
-    }
+    fields = {name: getattr(scene, name) for name in ("id", "split", "width", "height", "caption")}
+    fields["boxes"] = [_shortest(box) for box in scene.boxes]
+    fields["labels"] = None if scene.labels is None else list(scene.labels)
+    fields["scores"] = None if scene.scores is None else _shortest(scene.scores)
+    fields |= {"feature_source": scene.feature_source, "captions": list(scene.captions) or None}
     if scene.relations is not None:
-        fields["relations"] = [
-            list(edge[:3] if edge.probability is None else edge) for edge in scene.relations
-        ]
+        fields["relations"] = [list(e[:3] if e.probability is None else e) for e in scene.relations]
     if scene.truth is not None:
         truth = scene_to_json(scene.truth)
         fields["truth"] = {k: v for k, v in truth.items() if k not in _REQUIRED or v != fields[k]}

@@ -1,62 +1,49 @@
 """Captions and image sizes as text: CSV, TSV and Flickr's token files. Also the lists that name a split."""
 
-import collections
 import csv
-import dataclasses
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import json_stream, text
+from reformer_jax.formats import json_stream, limits, records, text
 from reformer_jax.formats.context import Context
-from reformer_jax.formats.ids import PHOTO_SUFFIX, id_from_text, image_key
-from reformer_jax.formats.piece import Piece, size_in
+from reformer_jax.formats.ids import PHOTO_SUFFIX, id_from_json, id_from_text, image_key
+from reformer_jax.formats.piece import Piece
 from reformer_jax.formats.report import Report
 
-# Headings without case, blanks or punctuation. Of several, the earliest here counts.
-_IMAGE = (
-    "imageid cocoid image imagename imagefile imagefilename imagepath filename file filepath path img imgid "
-)
-_IMAGE += "imgname imgpath photo photoid picture images id name"
-_CAPTION = "caption captions sentence comment description text raw reference"
-_SIZES = {"width": "width imagew imgw imagewidth w", "height": "height imageh imgh imageheight h"}
-_DELIMITERS = "\t,;|"
-_TOKEN_LINE = re.compile(r"\s*+([^\t\",;]{1,500}?)#[0-9]++(?:[\t ]\s*+(.*))?$")
-_CAPTION_NUMBER = re.compile(r"#[0-9]+$")
-_MAX_LINES_A_ROW = 50
+TOKEN_LINE = re.compile(r"\s*+([^\t\",;]{1,500}?)(?:#[a-z]+)?#[0-9]++(?:[\t ]\s*+(.*))?$")
+# A file's name or a word with a digit, blanks, and text with a letter.
+_NAME = rf"[^\t]{{1,200}}?{PHOTO_SUFFIX.pattern[:-1]}|(?=\S*[0-9])\S++"
+SPACED_LINE = re.compile(rf"\s*+({_NAME}) ++(?=.*[^\W\d])(.*)", re.IGNORECASE)
+_LINES_A_ROW = 500
 
 
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """Which column holds what. The rows start at the line `start`."""
+class Table(NamedTuple):
+    """A table's layout. The rows start at the line `start`."""
 
     delimiter: str
     start: int
     width: int
-    image: int = 0
-    captions: Sequence[int] = ()
-    others: dict[str, int] = dataclasses.field(default_factory=dict)
+    columns: records.Columns
     header: Sequence[str] | None = None
 
 
-def is_token_line(line: str) -> bool:
-    return bool(_TOKEN_LINE.match(line))
-
-
-def read_tokens(path: Path, context: Context) -> Iterator[Piece]:
-    """Lines of `NAME.jpg#0<tab>A caption .`"""
+def read_tokens(pattern: re.Pattern[str], path: Path, context: Context) -> Iterator[Piece]:
+    """Lines of `NAME.jpg#0<tab>A caption .`, or of a name, blanks and a caption."""
     started = False
     for number, line in text.filled_lines(path, context.report):
-        place, row = f"{path}, line {number}", _TOKEN_LINE.match(line)
+        place, row = f"{path}, line {number}", pattern.match(line)
         started = started or bool(row) or _is_id(line.split()[0])
         if not started:
             context.report.note("title and header rows passed over", place)
             continue
         with context.report.guard(place):
             if not row:
-                raise UserError(f"{line[:80]!r} is not a name, #, a number, a tab and a caption. Mend it.")
-            caption = (row[2] or "").strip()
+                raise UserError(f"{line[:80]!r} is not a name and a caption, like the others. Mend it.")
+            caption = (row.groups()[-1] or "").strip()
             # The original never quotes a caption, though some begin with a quote. A spreadsheet does.
             if re.fullmatch(r'"(?:[^"]|"")*"', caption) and not caption.startswith('" '):
                 caption = caption[1:-1].replace('""', '"')
@@ -68,100 +55,73 @@ def read_tokens(path: Path, context: Context) -> Iterator[Piece]:
 def find_table(lines: Sequence[tuple[int, str]]) -> Table | None:
     """The layout that a file's first lines show, by a header or else by a row that starts with an image."""
     for number, line in lines:
-        rows = [(delimiter, _cells(line, delimiter) or line.split(delimiter)) for delimiter in _DELIMITERS]
+        rows = [(delimiter, _cells(line, delimiter) or line.split(delimiter)) for delimiter in "\t,;|"]
         for delimiter, cells in rows:
-            if table := _by_header(cells, delimiter, number):
-                return table
+            if (columns := records.columns(*cells)).usable:
+                return Table(delimiter, number + 1, len(cells), columns, cells)
         for delimiter, cells in sorted(rows, key=lambda row: len(row[1][0])):
             while len(cells) > 2 and not cells[-1]:
                 cells = cells[:-1]
             if len(cells) == 3 and all(re.fullmatch(r"[0-9.]+", cell) for cell in cells[1:]):
-                return Table(delimiter, number, 3, others={"width": 1, "height": 2})
+                return Table(delimiter, number, 3, records.columns("image", "width", "height"))
             if len(cells) == 2 and _is_id(cells[0]) and not _is_id(cells[1]):
-                return Table(delimiter, number, 2, captions=[1])
+                return Table(delimiter, number, 2, records.columns("image", "caption"))
             if len(cells) > 2 and _is_id(cells[0]):
                 return None
     return None
 
 
-def _by_header(cells: list[str], delimiter: str, number: int) -> Table | None:
-    names = [_heading(cell) for cell in cells]
-
-    def column(choices: str) -> int | None:
-        return next((names.index(name) for name in choices.split() if name in names), None)
-
-    stems = [name.rstrip("0123456789") for name in names]
-    kind = next((name for name in _CAPTION.split() if name in stems), None)
-    captions = [index for index, stem in enumerate(stems) if stem == kind]
-    captions.sort(key=lambda index: (len(names[index]), names[index]))
-    others = {
-        key: at for key, words in {**_SIZES, "split": "split"}.items() if (at := column(words)) is not None
-    }
-    image = column(_IMAGE)
-    if image is None or not (captions or others.keys() >= _SIZES.keys()):
-        return None
-    return Table(delimiter, number + 1, len(cells), image, captions, others, cells)
-
-
 def read_table(table: Table, path: Path, context: Context) -> Iterator[Piece]:
     """A piece for each row."""
+    image = table.columns.images[0]
     for place, cells in _rows(table, path, context.report):
         if cells == table.header:
             continue
-        image = _CAPTION_NUMBER.sub("", cells[table.image]) if table.image < len(cells) else ""
-        with context.report.guard(place, image or None):
-            if len(cells) <= max([table.image, *table.captions[:1]]) or any(cells[table.width :]):
+        with context.report.guard(place, cells[image] or None if image < len(cells) else None):
+            if len(cells) <= max([image, *table.columns.captions[:1]]) or any(cells[table.width :]):
                 raise UserError(
                     f"the row has {len(cells)} cells, not {table.width}. "
                     f"Put a caption that holds {table.delimiter!r} or a line break in double quotes."
                 )
-            if not image:
-                raise UserError("the row names no image. Name it on every row.")
             cells += [""] * (table.width - len(cells))
-            others = {name: cells[column] for name, column in table.others.items() if cells[column]}
-            captions = [cells[column] for column in table.captions]
-            captions = [caption for caption in captions if caption] or captions[:1]
-            piece = Piece(id_from_text(image), place, size_in(others), captions=captions)
-            piece.split = others.get("split", "").lower().replace("restval", "train") or None
-            yield piece.checked()
+            yield records.from_values(table.columns, cells, place, context.report, typed=False)
 
 
 def _rows(table: Table, path: Path, report: Report) -> Iterator[tuple[str, list[str]]]:
     """Rows of one or more lines. A quote left open never swallows the rows after it."""
+
+    def goes_on(line: str) -> bool:
+        cells = line.split(table.delimiter)
+        return len(cells) < table.width or not _is_id(cells[table.columns.images[0]].strip(' "'))
+
     lines = text.lines(path, report)
-    pending: collections.deque[tuple[int, str]] = collections.deque()
-    while first := pending.popleft() if pending else next(lines, None):
+    while first := next(lines, None):
         number, line = first
         place = f"{path}, line {number}"
-        if not line.strip(f" \t\x1a{table.delimiter}"):
+        if not line.strip(f" \t\x1a{table.delimiter}") or (number == table.start - 1 and table.header):
             continue
         if number < table.start:
-            if number < table.start - bool(table.header):
-                report.note("title and header rows passed over", place)
+            report.note("title and header rows passed over", place)
             continue
-        cells, row = _cells(line, table.delimiter), [first]
-        while cells is None and len(row) < _MAX_LINES_A_ROW:
-            if not (following := pending.popleft() if pending else next(lines, None)):
-                break
-            row.append(following)
-            parts = following[1].split(table.delimiter)
-            if len(parts) >= table.width and _is_id(parts[table.image].strip(' "')):
-                break
-            cells = _cells("\n".join(line for _, line in row), table.delimiter)
-        if cells is None:
-            pending.extendleft(reversed(row[1:]))
-            if table.delimiter in ",;":
-                report.bad(
-                    f'{place}: {line[:80]!r} has a quote that is not closed. Write a quote in a cell as "".'
-                )
-                continue
-            cells = [cell.strip() for cell in line.split(table.delimiter)]  # Many TSVs know no quoting.
+        if (cells := _cells(line, table.delimiter)) is None:
+            lines, ahead = itertools.tee(lines)
+            following = itertools.takewhile(goes_on, (s for _, s in itertools.islice(ahead, _LINES_A_ROW)))
+            for taken, row in enumerate(itertools.accumulate(following, "{}\n{}".format, initial=line)):
+                if cells := _cells(row, table.delimiter):
+                    next(itertools.islice(lines, taken, taken), None)
+                    break
+            del ahead, following  # Or they would hold on to the rest of the file.
+        if cells is None and table.delimiter in ",;":
+            report.bad(f'{place}: {line[:80]!r} has a quote that is not closed. In a cell, write " as "".')
+            continue
+        cells = cells or [cell.strip() for cell in line.split(table.delimiter)]  # Many TSVs know no quoting.
         if any(cells):
             yield place, cells
 
 
 def _cells(row: str, delimiter: str) -> list[str] | None:
     """None if the quotes do not add up."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE))  # A cell may hold a photograph.
     try:
         cells = next(csv.reader([row.rstrip(" ")], delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
@@ -169,13 +129,9 @@ def _cells(row: str, delimiter: str) -> list[str] | None:
     return [cell.strip() for cell in cells]
 
 
-def _heading(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.lower())
-
-
 def _is_id(cell: str) -> bool:
-    name = _CAPTION_NUMBER.sub("", cell)
-    return bool(PHOTO_SUFFIX.search(name) or re.fullmatch(r"(COCO_\w+_)?[0-9]+", name))
+    name = cell.partition("#")[0]
+    return bool(PHOTO_SUFFIX.search(name) or re.fullmatch(r"(COCO_\w+_)?[0-9]+(\.0+)?", name))
 
 
 def read_ids(path: Path, context: Context) -> Iterator[Piece]:
@@ -183,13 +139,14 @@ def read_ids(path: Path, context: Context) -> Iterator[Piece]:
     if text.start(path)[:1] == "[":
         for _, image_id, place in json_stream.items(path, context.report):
             with context.report.guard(place):
-                yield Piece(image_id, place).checked()
+                yield Piece(id_from_json(image_id), place).checked()
         return
     for index, (number, line) in enumerate(text.filled_lines(path, context.report)):
         name = line.strip(' \t,;"\x1a')
-        if name.startswith("# ") or (index == 0 and _heading(name) in _IMAGE.split()):
+        if name.startswith("# ") or (index == 0 and records.columns(name).images):
             continue
         words = name.split()
         if len(words) == 2 and image_key(words[0]) == image_key(words[1]):
             name = words[1]
-        yield Piece(id_from_text(name or line), f"{path}, line {number}")
+        with context.report.guard(place := f"{path}, line {number}"):
+            yield Piece(id_from_text(name or line), place)

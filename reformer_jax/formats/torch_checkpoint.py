@@ -9,7 +9,6 @@ import math
 import os
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import ml_dtypes
@@ -71,14 +70,14 @@ class _Unpickler(safe_pickle.Unpickler):
 def read_state_dict(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """The tensors that `torch.save(model.state_dict(), path)` wrote, on whichever device they were."""
     try:
-        with open(path, "rb") as file:
+        with text.reading(path), open(path, "rb") as file:
             is_zip = file.peek(4)[:4] == text.ZIP_MAGIC
             tensors, storages = _read_zip(file) if is_zip else _read_stream(file)
         if not isinstance(tensors, dict) or not all(isinstance(t, _Tensor) for t in tensors.values()):
             raise ValueError("it holds more than names and tensors")
         return {str(name): _array(tensor, storages) for name, tensor in tensors.items()}
-    except OSError as error:
-        raise text.unreadable(Path(path), error) from None
+    except UserError:
+        raise
     except Exception as error:  # A broken pickle can raise nearly anything.
         raise UserError(
             f"{path} is not read as PyTorch weights: {error}. Name a whole file written by "

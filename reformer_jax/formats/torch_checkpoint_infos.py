@@ -32,10 +32,8 @@ _ALLOWED: safe_pickle.AllowList = {
 
 def read_infos(path: str | os.PathLike[str]) -> Infos:
     """The options and vocabulary. The rest of the file serves only to resume the peer's training."""
-    try:
+    with text.reading(path):
         data = Path(path).read_bytes()
-    except OSError as error:
-        raise text.unreadable(Path(path), error) from None
     remedy = "Name the infos_*.pkl that was saved beside the weights."
     if data.startswith(text.ZIP_MAGIC):
         raise UserError(f"{path} is a zip, as PyTorch weights are. {remedy}")

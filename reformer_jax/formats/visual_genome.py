@@ -1,4 +1,4 @@
-"""Visual Genome's `objects.json`, `relationships.json`, `scene_graphs.json` and `image_data.json`."""
+"""Visual Genome's `objects.json`, `relationships.json`, `scene_graphs.json`, and GQA's graphs."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,18 +10,26 @@ from reformer_jax.errors import UserError
 from reformer_jax.formats import json_stream
 from reformer_jax.formats.context import Context
 from reformer_jax.formats.groups import Groups
-from reformer_jax.formats.ids import image_key
+from reformer_jax.formats.ids import id_from_json, id_from_text, image_key
 from reformer_jax.formats.piece import Piece, number, size_in
 from reformer_jax.formats.report import Report
 
 _Object = tuple[str, str, tuple[float, ...]]  # Its id, name and corners.
 
 
-def read_image_data(path: Path, context: Context) -> Iterator[Piece]:
-    """The image sizes."""
-    for _, item, place in json_stream.items(path, context.report):
-        with context.report.guard(place):
-            yield Piece(item["image_id"], place, size=size_in(item)).checked()
+def read_gqa(path: Path, context: Context) -> Iterator[Piece]:
+    """Images and their objects are keyed by id, and an object lists the relations that it is the subject of."""
+    for image_id, item, place in json_stream.items(path, context.report):
+        with context.report.guard(place, image_id):
+            things = item["objects"].items()
+            objects = [_object(thing | {"object_id": key}) for key, thing in things]
+            edges = [
+                (key, _name(e["name"]), str(e["object"]))
+                for key, thing in things
+                for e in thing.get("relations", ())
+            ]
+            piece = Piece(id_from_text(image_id), place, size_in(item))
+            yield _graph(piece, [(image_id, place, objects, edges)], context.report)
 
 
 def read_graphs(paths: Sequence[Path], context: Context) -> Iterator[Piece]:
@@ -34,7 +42,8 @@ def read_graphs(paths: Sequence[Path], context: Context) -> Iterator[Piece]:
         for path in paths:
             for _, item, place in json_stream.items(path, report):
                 with report.guard(place, item.get("image_id") if isinstance(item, dict) else None):
-                    images.add(image_key(item["image_id"]), (item["image_id"], place, *_entry(item)))
+                    image_id = id_from_json(item["image_id"])
+                    images.add(image_key(image_id), (image_id, place, *_entry(item)))
         for key in images:
             entries = images[key]
             image_id, place, *_ = next((entry for entry in entries if entry[3] is not None), entries[0])

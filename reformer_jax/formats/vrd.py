@@ -1,15 +1,14 @@
 """Visual Relationship Detection: `annotations_SPLIT.json`, with `objects.json` and `predicates.json`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reformer_jax.errors import UserError
 from reformer_jax.formats import json_stream
-from reformer_jax.formats.context import Context, read_names
-from reformer_jax.formats.piece import Piece
+from reformer_jax.formats.context import Context, name_of, read_names
+from reformer_jax.formats.piece import Piece, number
 
 
 def read(path: Path, context: Context) -> Iterator[Piece]:
@@ -24,20 +23,12 @@ def read(path: Path, context: Context) -> Iterator[Piece]:
                 subject, target = (
                     rows.setdefault(_object(triple[e]), len(rows)) for e in ("subject", "object")
                 )
-                relations.append((subject, _name(predicates, triple["predicate"], "predicate"), target))
-            names = [_name(labels, category, "category") for category, *_ in rows]
+                relations.append((subject, name_of(predicates, triple["predicate"], "predicate"), target))
+            names = [name_of(labels, category, "category") for category, *_ in rows]
             boxes = np.array([corners for _, *corners in rows])
             yield Piece(image_id, place, boxes=boxes, labels=names, relations=relations).checked()
 
 
 def _object(thing: dict[str, Any]) -> tuple[Any, ...]:
-    top, bottom, left, right = thing["bbox"]
+    top, bottom, left, right = (number(value, "bbox") for value in thing["bbox"])
     return thing["category"], left, top, right, bottom
-
-
-def _name(names: Mapping[int, str], number: Any, kind: str) -> str:
-    if number not in names:
-        raise UserError(
-            f"it has the {kind} {number!r}, and there are {len(names)} names. Give the matching list."
-        )
-    return names[number]

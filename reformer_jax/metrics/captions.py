@@ -12,7 +12,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 from reformer_jax.errors import UserError
 from reformer_jax.metrics.cider import cider_d
 from reformer_jax.metrics.java import java_scores
-from reformer_jax.tokenizer import tokenize
+from reformer_jax.tokenizer import has_unspaced_script, is_unspaced, tokenize
 
 _logger = logging.getLogger(__name__)
 
@@ -38,9 +38,19 @@ def score_captions(
     """
     if len(candidates) != len(references):
         raise ValueError(f"{len(candidates)} candidates for {len(references)} sets of references")
+    by_character = _is_unspaced(candidates) or _is_unspaced([c for captions in references for c in captions])
+    if by_character:
+        _logger.warning(
+            "These captions have no spaces between words, so they are scored by character. For scores by word, "
+            "segment both the results and the references first."
+        )
+
+    def normalize(caption: str) -> str:
+        return " ".join(tokenize(caption, by_character=by_character))
+
     # pycocoevalcap's form: image number to space-separated tokens.
-    results = {image: [_normalize(caption)] for image, caption in enumerate(candidates)}
-    truths = {image: list(map(_normalize, captions)) for image, captions in enumerate(references)}
+    results = {image: [normalize(caption)] for image, caption in enumerate(candidates)}
+    truths = {image: list(map(normalize, captions)) for image, captions in enumerate(references)}
     _check_references(list(truths.values()))
 
     bleu = zip(*Bleu(4).compute_score(truths, results, verbose=0), strict=True)
@@ -62,8 +72,11 @@ def bad_ending_rate(candidates: Sequence[str]) -> float:
     return 100 * bad / max(len(candidates), 1)
 
 
-def _normalize(caption: str) -> str:
-    return " ".join(tokenize(caption))
+def _is_unspaced(captions: Sequence[str]) -> bool:
+    """Decided for a whole side, since one short caption cannot show it and both sides must be split alike."""
+    phrases = [caption for caption in captions if has_unspaced_script(caption)]
+    never_spaced = len(phrases) > len(captions) / 2 and not any(" " in caption.strip() for caption in phrases)
+    return never_spaced or is_unspaced(" ".join(phrases))
 
 
 def _check_references(references: Sequence[Sequence[str]]) -> None:

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Int
 
 from reformer_jax.errors import UserError
 from reformer_jax.metrics.boxes import iou
-from reformer_jax.scene import Relation, Scene
+from reformer_jax.scene import Relation, Scene, name_key
 
 _logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ IOU_THRESHOLD = 0.5
 _MISSED = max(CUTOFFS)
 
 Triplet = tuple[str, str, str]
-"""The names of a subject, a predicate and an object."""
+"""The names of a subject, a predicate and an object, each as its `name_key`."""
 
 
 class ImageHits(TypedDict):
@@ -51,6 +51,8 @@ def score_graphs(
         predicates: Those that mR@K averages over. By default, all that are true somewhere.
         seen: The training triplets. zR@K is the recall of all others.
     """
+    if seen is not None:
+        seen = {(name_key(s), name_key(predicate), name_key(o)) for s, predicate, o in seen}
     pairs = zip(predictions, truths, strict=True)
     return recalls((image_hits(prediction, truth, seen) for prediction, truth in pairs), predicates)
 
@@ -100,7 +102,9 @@ def recalls(images: Iterable[ImageHits], predicates: Sequence[str] | None = None
         if any(image["unseen"]):
             unseen.append(_ranks_where(image, image["unseen"]))
     # A true predicate that the caller's list lacks still counts: nobody gains by not knowing one.
-    names = sorted({*(predicates or ()), *(name for image in annotated for name in image["predicates"])})
+    names = sorted(
+        {*map(name_key, predicates or ()), *(name for image in annotated for name in image["predicates"])}
+    )
 
     scores = {f"R@{k}": _recall([image["ranks"] for image in scored], k) for k in CUTOFFS}
     scores |= {f"ngR@{k}": _recall([image["unconstrained_ranks"] for image in scored], k) for k in CUTOFFS}
@@ -117,7 +121,9 @@ def _named(scene: Scene, relations: Sequence[Relation]) -> list[Triplet]:
             f"image {scene.id!r} has relations but no labels. Recall compares the names of subject and "
             "object too, so give a label for each box."
         )
-    return [(labels[relation.subject], relation.predicate, labels[relation.object]) for relation in relations]
+    return [
+        (name_key(labels[s]), name_key(predicate), name_key(labels[o])) for s, predicate, o, _ in relations
+    ]
 
 
 def _ends(relations: Sequence[Relation]) -> Int[np.ndarray, "2 relations"]:

@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import zipfile
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -16,7 +17,11 @@ from reformer_jax.formats.glove import read_glove
 from reformer_jax.formats.ids import image_key
 
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=30),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(max_size=30),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
     max_leaves=8,
 )
@@ -29,35 +34,50 @@ def test_image_keys():
         "000000391895.JPG",
         "val2014\\COCO_val2014_000000391895.jpg",
         "COCO_train2014_391895",
+        "391895.0",
+        "391895,00",
     ]
     assert set(map(image_key, same)) == {"391895"}
     assert image_key("cafe\u0301.png") == image_key("café")
-    different = ["0", "10", "1_0.jpg", "a.jpg", "a.jpg.1", "a.b.jpg", "img_10", "-10"]
+    different = [
+        "0",
+        "10",
+        "1_0.jpg",
+        "a.jpg",
+        "a.jpg.1",
+        "a.b.jpg",
+        "img_10",
+        "-10",
+        "10.000",
+        "10.0.jpg",
+        "10.5",
+    ]
     assert len(set(map(image_key, different))) == len(different)
 
 
-@given(st.lists(JSON), JSON, st.integers(4, 40), st.sampled_from([None, 1]), st.booleans())
+@given(st.lists(JSON), JSON, st.sampled_from([4, 8, 40]), st.sampled_from([None, 1]), st.booleans())
 def test_streamed_json_equals_loaded_json(tmp_path, monkeypatch, listed, other, chunk, indent, escaped):
     monkeypatch.setattr(text, "_CHUNK", chunk)
     content = json.dumps({"list": listed, "other": other}, indent=indent, ensure_ascii=escaped)
     (tmp_path / "file").write_text(content, encoding="utf-8")
     found = [item[:2] for item in json_stream.items(tmp_path / "file", lists=["list"])]
-    assert found == [*(("list", value) for value in listed), ("other", other)]
+    loaded = json.loads(content, parse_float=Decimal)
+    assert found == [*(("list", value) for value in loaded["list"]), ("other", loaded["other"])]
 
 
 @given(st.text('[]{}",:1e-. \nnul', max_size=12).map("[".__add__))
 def test_streamed_json_refuses_what_the_standard_decoder_does(tmp_path, content):
     (tmp_path / "file").write_text(content)
     try:
-        expected = json.loads(content, strict=False)
+        expected = json.loads(content, parse_float=Decimal)
     except ValueError:
         with pytest.raises(UserError):
             list(json_stream.items(tmp_path / "file"))
     else:
-        assert [item.value for item in json_stream.items(tmp_path / "file")] == expected
+        assert [item[1] for item in json_stream.items(tmp_path / "file")] == expected
 
 
-@given(st.text("aé \u2028\r\n"), st.integers(4, 9), st.sampled_from(["utf-8", "utf-16", "utf-32"]))
+@given(st.text("aé \u2028\r\n"), st.sampled_from([4, 8, 12]), st.sampled_from(["utf-8", "utf-16", "utf-32"]))
 def test_lines_equal_pythons_wherever_a_chunk_ends(tmp_path, monkeypatch, content, chunk, encoding):
     monkeypatch.setattr(text, "_CHUNK", chunk)
     (tmp_path / "file").write_bytes(content.encode(encoding))
@@ -65,6 +85,22 @@ def test_lines_equal_pythons_wherever_a_chunk_ends(tmp_path, monkeypatch, conten
         assert list(text.lines(tmp_path / "file")) == [
             (n, line.rstrip("\n")) for n, line in enumerate(file, 1)
         ]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_pythons_nan_spoils_only_its_own_value(tmp_path, indent):
+    written = [{"bbox": [1, np.nan, -np.inf, np.nan], "area": np.inf, "caption": "NaN, to Infinity]"}, 2**70]
+    (tmp_path / "file").write_text(json.dumps(written, indent=indent))
+    expected = [written[0] | {"bbox": [1, None, None, None], "area": None}, 2**70]
+    assert [item[1] for item in json_stream.items(tmp_path / "file")] == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("caption", ["é", "ÀÉ ñ ß", "“Go” ½ — €5", "5°C ±2", "犬", "एक आदमी", "😀😀", "Ã"])
+def test_short_text_is_not_taken_for_another_encoding(tmp_path, caption, encoding):
+    rows = ["image,caption", *[f"a.jpg,{caption}".encode(encoding, "replace").decode(encoding)] * 30]
+    (tmp_path / "file").write_bytes("\n".join(rows).encode(encoding))
+    assert [line for _, line in text.lines(tmp_path / "file")] == rows
 
 
 def test_windows_1252_that_shows_only_late(tmp_path):

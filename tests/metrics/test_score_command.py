@@ -144,3 +144,54 @@ def test_a_published_row_of_the_karpathy_split(score, real_data):
     scores = score(str(folder / "puret_results.json"), "--json", references=str(folder / "references.json"))
     official = [82.1282, 67.3192, 52.9866, 40.8874, 60.1252, 138.1601]
     assert list(scores.values()) == pytest.approx(official, abs=1e-4)
+
+
+def test_case_and_spacing_of_names_do_not_count(score, tmp_path):
+    write_scenes("truth.jsonl", {"id": 1, "relations": [[0, "next to", 1]], **GRAPH})
+    write_scenes(
+        "ours.jsonl", {"id": 1, "relations": [[0, "Next  To ", 1]], **GRAPH, "labels": ["Man", "HORSE"]}
+    )
+    (tmp_path / "predicates.txt").write_text("NEXT_TO\nunder\n")
+    flags = ["--predicates", "predicates.txt", "--seen", "ours.jsonl", "--json"]
+    scores = score("ours.jsonl", *flags, references="truth.jsonl")
+    assert (scores["R@20"], scores["mR@20"], "zR@20" in scores) == (100, 50, False)
+    write_scenes("ours.jsonl", {"id": 1, "relations": [[0, "next to", 1]], **GRAPH, "labels": ["#1", "#2"]})
+    assert score("ours.jsonl", "--json", references="truth.jsonl")["R@20"] == 0
+    assert "shares no labels with the references" in score.log
+
+
+def test_graphs_on_a_resized_copy_and_in_another_format(score):
+    objects = {
+        "a": {"name": "man", "x": 0, "y": 0, "w": 36, "h": 36, "relations": [{"name": "on", "object": "b"}]},
+        "b": {"name": "horse", "x": 80, "y": 80, "w": 76, "h": 76},
+    }
+    write("gqa.json", {"1": {"width": 200, "height": 200, "objects": objects}})
+    write_scenes("ours.jsonl", {"id": 1, "relations": [[0, "on", 1]], **GRAPH})
+    assert score("ours.jsonl", "--json", references="gqa.json")["R@20"] == 100
+    assert "scaled to match" in score.log
+
+
+def test_rejected_and_empty_references_do_not_count(score):
+    rows = [{"image_id": i, "caption": c} for i, captions in REFERENCES.items() for c in captions]
+    rows += [{"image_id": 1, "caption": GOOD[1], "is_precanned": True}, {"image_id": 2, "caption": " "}]
+    write("flagged.json", {"annotations": [*rows, {"image_id": 4, "caption": "spam", "is_rejected": True}]})
+    write_results("four.json", [*GOOD.items(), (4, "spam")])
+    assert score("four.json", "--json", references="flagged.json") == pytest.approx(direct(GOOD).corpus)
+    assert "leave out 1 image (4)" in score.log
+
+
+@pytest.mark.parametrize(
+    ("results", "references", "bleu"),
+    [
+        (["一只狗在草地上跑", "两只猫"], ["一只猫在草地上跑。", "两只猫"], 100 * 10 / 11),
+        (["一只 狗 在 草地 上 跑", "两 只 猫"], ["一只猫在草地上跑。", "两只猫"], 100 * 10 / 11),
+        (["一只 狗 在 草地 上 跑", "两只 猫"], ["一只 猫 在 草地 上 跑 。", "两只 猫"], 100 * 7 / 8),
+        (["สุนัขวิ่งบนหญ้า", "แมว"], ["สุนัขวิ่งบนหญ้า", "แมว"], 100),
+        (["एक कुत्ता दौड़ता है", "काल"], ["एक कुत्ता दौड़ता है।", "कील"], 80),
+        (["un cafe\u0301", "كلب يجري"], ["¿Un café?", "كلب، يجري؟"], 100),
+    ],
+)
+def test_other_scripts(score, results, references, bleu):
+    write_results("ours.json", enumerate(results))
+    write_results("theirs.json", enumerate(references))
+    assert score("ours.json", "--json", references="theirs.json")["BLEU-1"] == pytest.approx(bleu)

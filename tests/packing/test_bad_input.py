@@ -92,7 +92,7 @@ def test_a_relation_to_a_box_that_is_not_there(layout, tmp_path, images, join):
         (b"\x01\x02\x03\0\0\0", "binary"),
         (b'{"images": [\n{"id": 1},\n{"id": ', "line 3: the JSON is broken or cut off"),
         (b"[" * 1_000_000, "nested deeper"),
-        (b'{"id": 1, "width": 1, "height": 1, "x": ' + b"[" * 200 + b"]" * 200 + b"}", "nested deeper"),
+        (b'{"id": 1, "boxes": ' + b"[" * 20_000 + b"]" * 20_000 + b"}", "nested deeper"),
     ],
     ids=range(10),
 )
