@@ -21,9 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="auto is bfloat16 on a TPU or GPU",
     )
-    parser.add_argument(
-        "--names", metavar="F", help="a table of the model's names for the data set's labels and predicates"
-    )
     parser.add_argument("--no-java", action="store_true", help="leave out METEOR and SPICE, which are slow")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     cluster.add_arguments(parser)
@@ -45,7 +42,6 @@ def run(args: argparse.Namespace) -> None:
             beam=args.beam,
             batch_size=args.batch_size,
             java=not args.no_java,
-            names=args.names,
         )
         if hosts.is_leader():
             print(json.dumps(scores) if args.json else score_table(scores))

@@ -17,6 +17,7 @@ from reformer_jax.detector.regions import WHOLE_IMAGE
 from reformer_jax.errors import UserError
 from reformer_jax.formats.ids import image_key
 from reformer_jax.scene import Scene
+from reformer_jax.views import is_view
 
 logger = logging.getLogger(__name__)
 
@@ -79,9 +80,10 @@ def extract(
 
 def _has_boxes_of(earlier: Scene, given: Scene | None) -> bool:
     """Whether an earlier run used the boxes given now, or, with none given, also detected its own."""
+    views = is_view(earlier)
     if given is None:
-        return WHOLE_IMAGE in (earlier.labels or ())[:1]
-    return np.array_equal(earlier.boxes, given.boxes)
+        return WHOLE_IMAGE in (earlier.labels or ())[:1] or (bool(views.any()) and earlier.scores is not None)
+    return any(np.array_equal(boxes, given.boxes) for boxes in (earlier.boxes, earlier.boxes[~views]))
 
 
 def _refuse_equal_names(photos: Sequence[Path]) -> None:

@@ -14,10 +14,11 @@ from reformer_jax.formats.scene_file import scene_to_json
 from reformer_jax.scene import Scene
 
 _REMEDY = "Name another file with --out, or delete this one to start again"
+_KEPT = ("id", "width", "height", "boxes", "labels", "scores")
 
 
 class Journal:
-    """`finished` has the boxes and labels that earlier runs wrote, by id. Use `open_journal`."""
+    """`finished` has the boxes, labels and scores that earlier runs wrote, by id. Use `open_journal`."""
 
     def __init__(self, path: Path, feature_source: str) -> None:
         self.finished: dict[str | int, Scene] = {}
@@ -58,7 +59,7 @@ class Journal:
         try:
             fields = json.loads(line)
             source, features = fields["feature_source"], fields["features"]
-            scene = Scene(**{key: fields.get(key) for key in ("id", "width", "height", "boxes", "labels")})
+            scene = Scene(**{key: fields.get(key) for key in _KEPT})
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{place} was not written by extract. {_REMEDY}.") from error
         if source != feature_source:

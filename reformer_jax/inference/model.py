@@ -77,14 +77,11 @@ class Model:
         beam: int | None = None,
         batch_size: int = 64,
         java: bool = False,
-        names: str | os.PathLike[str] | None = None,
     ) -> dict[str, float]:
         """Scores, times 100, on a packed data set: every one that applies, or one graph `task`'s.
 
-        `java` adds METEOR and SPICE where they can run. `names` is a table of the model's names for the
-        data set's labels and predicates.
+        `java` adds METEOR and SPICE where they can run.
         """
-        from reformer_jax.data.names import open_dataset
         from reformer_jax.data.records import Dataset
         from reformer_jax.inference.evaluation import TASKS, Evaluator
 
@@ -98,9 +95,7 @@ class Model:
         if task is not None and task not in TASKS:
             raise UserError(f"There is no task {task!r}. Use one of: {', '.join(TASKS)}.")
         evaluator = Evaluator(self._describer.on(Placement.of()), batch_size)
-        scores = evaluator.everything(
-            open_dataset(dataset, names).split(split), [task] if task else None, beam, java
-        )
+        scores = evaluator.everything(Dataset(dataset).split(split), [task] if task else None, beam, java)
         evaluator.watch.report()
         return scores
 
