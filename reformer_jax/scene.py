@@ -106,7 +106,7 @@ class Scene:
 
     def _check_header(self) -> None:
         # Spreadsheets and pandas save 7 as 7.0. From 2**53 on, a float has lost digits.
-        whole = isinstance(self.id, float | np.floating) and self.id.is_integer() and abs(self.id) < 2**53
+        whole = isinstance(self.id, float | np.floating) and self.id % 1 == 0 and abs(self.id) < 2**53
         if whole or _is_integer(self.id):
             self._set("id", int(self.id))
         elif not isinstance(self.id, str) or not self.id:

@@ -69,8 +69,8 @@ _SNIFFED_LINES = 20
 
 def open_sources(inputs: Inputs) -> list[Source]:
     """A source for each path, or one for scenes in memory. Visual Genome's files make one together."""
-    alone = isinstance(inputs, str | os.PathLike | Scene | dict)
-    items: Iterator[Any] = iter([inputs] if alone else () if inputs is None else inputs)  # type: ignore[arg-type]
+    given: Any = [inputs] if isinstance(inputs, str | os.PathLike | Scene | dict) else inputs
+    items = iter(() if given is None else given)
     first = list(itertools.islice(items, 1))
     if first and isinstance(first[0], Scene):
         return [Source("the scenes", _SCENES, itertools.chain(first, items))]
@@ -181,7 +181,9 @@ def _json_member(key: str, value: Any) -> Format | None:
 
 
 def _json_list(path: Path) -> Format | None:
-    match next((item for _, item, _ in json_stream.items(path)), ...):
+    if not (first := list(itertools.islice(json_stream.items(path), 1))):
+        return Format("an empty list", coco.read, sparse=True, companion=True)
+    match first[0][1]:
         case str():
             return _NAMES
         case {"image_id": _, "bbox": _} as item if "caption" not in item:
@@ -192,8 +194,7 @@ def _json_list(path: Path) -> Format | None:
             return _VISUAL_GENOME
         case dict() as item if (columns := records.columns(*item)).usable:
             return Format("a JSON list", records.read_list, companion=not columns.captions)
-        case item:
-            return Format("an empty list", coco.read, sparse=True, companion=True) if item is ... else None
+    return None
 
 
 def _rows(path: Path) -> Format | None:

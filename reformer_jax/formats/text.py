@@ -28,13 +28,14 @@ _GARBLED = re.compile(rb"[\xc0-\xff][\xa1-\xff]{3}|(?:[\x81-\x83].){3}|[a-z]\xc3
 @contextlib.contextmanager
 def reading(path: str | os.PathLike[str], *damage: type[Exception]) -> Iterator[None]:
     """Words the failures of opening and unpacking a file. `damage` is what else its library raises."""
+    damage += (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError)
     try:
         yield
     except FileNotFoundError:
         raise UserError(f"{path} does not exist. Check the path.") from None
     except (IsADirectoryError, PermissionError, NotADirectoryError) as error:
         raise UserError(f"{path} cannot be read: {error.strerror}. Name a file that you may read.") from None
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError, *damage) as error:
+    except damage as error:
         raise UserError(f"{path} is damaged or cut off ({error}). Download or copy it again.") from None
 
 
@@ -43,7 +44,7 @@ def parts(path: Path, report: Report | None = None, member: str | None = None) -
     newlines, number = io.IncrementalNewlineDecoder(None, translate=True), 1
     decoder: Any = None
     try:
-        with reading(path), open(path, "rb", buffering=2**18) as packed, _unpacked(packed, member) as file:
+        with reading(path), open(path, "rb") as packed, _unpacked(packed, member) as file:
             while data := file.read(_CHUNK):
                 # ASCII reads the same in all of them, so the first block with anything else decides.
                 while not decoder and data[-1] > 127 and (rest_of_letter := file.read(4)):

@@ -137,7 +137,10 @@ def _is_resized(prediction: Scene, truth: Scene) -> bool:
     """Boxes that do not fit their own image say nothing of its scale."""
     sizes = [(scene.width, scene.height) for scene in (prediction, truth)]
     return not (
-        np.allclose(*sizes, rtol=0.02) or prediction.boxes_stray or truth.boxes_stray or _NO_SIZE in sizes
+        np.allclose(sizes[0], sizes[1], rtol=0.02)
+        or prediction.boxes_stray
+        or truth.boxes_stray
+        or _NO_SIZE in sizes
     )
 
 
