@@ -12,10 +12,13 @@ WINDOWS = np.array(
     [[0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5], [0, 0.5, 0.5, 1], [0.5, 0.5, 1, 1], [0.25, 0.25, 0.75, 0.75]]
 )
 VIEWS = np.vstack([WHOLE_IMAGE, WINDOWS])
+VIEW_NAMES = ("whole image", "top left", "top right", "bottom left", "bottom right", "centre")
 
 
 def whole_image_box(scene: Scene) -> int | None:
     """The box that the detector puts around everything, if the scene has one."""
+    if is_view(scene).any():
+        return len(scene.boxes) - len(VIEWS)
     first_is_whole = scene.labels and scene.labels[0] == LABEL
     return 0 if first_is_whole and np.allclose(scene.boxes[0], [0, 0, scene.width, scene.height]) else None
 

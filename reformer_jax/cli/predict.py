@@ -15,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         help="photographs, folders, scene files or region files",
     )
-    add("--model", metavar="MODEL", help="a model folder (default: the Flickr8k model in the package)")
+    add("--model", metavar="MODEL", help="a model folder, or flickr8k (default: the shipped COCO model)")
+    add("--classes", metavar="A,B", help="what to look for in photographs (default: the model's own list)")
     add("--beam", type=int, metavar="K", help="1 is greedy (default: the model's own)")
     add("--batch-size", type=int, default=32, metavar="N")
     add(
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     outputs = Outputs(args.out, args.coco, args.html, args.png)
     options = {
         name: getattr(args, name)
-        for name in ("sizes", "labels", "feature_source", "beam", "batch_size", "precision")
+        for name in ("sizes", "labels", "feature_source", "beam", "batch_size", "precision", "classes")
     }
     try:
         return 2 if predict_files(args.model, args.inputs, outputs, **options) else 0

@@ -2,14 +2,23 @@
 
 import csv
 import io
+from typing import Any
 
 from etils import epath
 
-from reformer_jax.card import Renaming, label_key
+from reformer_jax.card import Card, Renaming, label_key
+from reformer_jax.config import ModelConfig
+from reformer_jax.data.records import Dataset, Split
 from reformer_jax.errors import UserError
 from reformer_jax.files import as_path
+from reformer_jax.scene import Scene
 
 _COLUMNS, _KINDS = ["kind", "from", "to"], ("label", "predicate")
+
+
+def open_dataset(folder: epath.PathLike, names: epath.PathLike | None = None) -> Dataset:
+    """A packed data set, whose scenes are read through a name table if there is one."""
+    return Dataset(folder) if names is None else _Renamed(folder, read_names(names))
 
 
 def read_names(path: epath.PathLike) -> tuple[Renaming, ...]:
@@ -17,7 +26,9 @@ def read_names(path: epath.PathLike) -> tuple[Renaming, ...]:
     try:
         text = as_path(path).read_bytes().decode("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
-        raise UserError(f"data.names: {path} cannot be read ({error}). Name a CSV saved as UTF-8.") from None
+        raise UserError(
+            f"The name table {path} cannot be read ({error}). Name a CSV saved as UTF-8."
+        ) from None
     reader = csv.reader(io.StringIO(text, newline=None))
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
     if not rows or [cell.lower() for cell in rows[0][1][:3]] != _COLUMNS:
@@ -37,3 +48,19 @@ def read_names(path: epath.PathLike) -> tuple[Renaming, ...]:
                 f"{path} renames {old!r} to {new!r}, and that to {further!r}. Give each name its last form."
             )
     return tuple((kind, old, new) for (kind, old), new in names.items())
+
+
+class _Renamed(Dataset):
+    def __init__(self, folder: epath.PathLike, names: tuple[Renaming, ...]) -> None:
+        super().__init__(folder)
+        self.rename = Card(ModelConfig(), names=names).in_own_names
+
+    def split(self, name: str) -> Split:
+        return _RenamedSplit(self, name, len(super().split(name)))
+
+
+class _RenamedSplit(Split):
+    dataset: _Renamed
+
+    def _decode(self, *arguments: Any) -> list[Scene]:
+        return list(map(self.dataset.rename, super()._decode(*arguments)))

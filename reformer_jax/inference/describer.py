@@ -20,6 +20,7 @@ from reformer_jax.inference import programs
 from reformer_jax.inference.explanation import Explanation
 from reformer_jax.inference.fitness import InputWatch
 from reformer_jax.inference.predictor import Predictor, Request, images_at_once
+from reformer_jax.inference.shipped import stand_in
 from reformer_jax.model.inputs import END, UNKNOWN_WORD
 from reformer_jax.model.network import Weights
 from reformer_jax.model_folder import SHIPPED_MODEL, load_model
@@ -56,8 +57,19 @@ class Describer:
     def __init__(
         self, card: Card, weights: Weights, precision: str = "auto", classes: Sequence[str] | None = None
     ) -> None:
-        self._classes = classes
+        self._classes, self._precision = classes, precision
+        self.for_features = functools.cache(self._for_features)
         self.card, self._weights, self._dtype = card, weights, runtime.matmul_dtype(precision)
+
+    def _for_features(self, dim: int, source: str | None) -> "Describer":
+        """Itself, unless it is the default model and another shipped one reads those features."""
+        other = stand_in(self.card, dim, source)
+        return Describer(*other, self._precision) if other else self
+
+    def _for_scene(self, scene: Scene) -> "Describer":
+        return self.for_features(
+            0 if scene.features is None else scene.features.shape[1], scene.feature_source
+        )
 
     def on(self, placement: Placement) -> Predictor:
         weights = placement.put_state(self._weights)
@@ -82,7 +94,13 @@ class Describer:
     ) -> Iterator[tuple[Scene, Scene]]:
         """Each scene with its prediction."""
         check_sizes(beam, batch_size)
-        card, watch, scenes = self.card, InputWatch(self.card), iter(scenes)
+        for describer, run in itertools.groupby(scenes, self._for_scene):
+            yield from describer._stream(run, beam, batch_size)
+
+    def _stream(
+        self, scenes: Iterator[Scene], beam: int | None, batch_size: int
+    ) -> Iterator[tuple[Scene, Scene]]:
+        card, watch = self.card, InputWatch(self.card)
         batch_size = images_at_once(batch_size, beam or card.beam_size)
         rows = regions = 0  # The padded shape only grows, so that few are compiled.
         while batch := list(itertools.islice(scenes, batch_size)):
@@ -105,6 +123,8 @@ class Describer:
 
     def explain(self, scene: Scene, found: Scene, photo: Image.Image | None) -> Explanation:
         """The attention behind `found`, the prediction for `scene`."""
+        if (other := self._for_scene(scene)) is not self:
+            return other.explain(scene, found, photo)
         card, predictor = self.card, self._predictor
         words = [card.word_ids.get(word, UNKNOWN_WORD) for word in (found.caption or "").split()]
         tokens = np.array([words + [END] * (card.config.max_words - len(words))], np.int32)
@@ -116,7 +136,7 @@ class Describer:
         word_attention, box_attention = np.zeros((len(words), boxes)), np.zeros((boxes, boxes))
         word_attention[:, kept] = from_words[0, : len(words), : len(kept)]
         box_attention[np.ix_(kept, kept)] = from_boxes[0, : len(kept), : len(kept)]
-        return Explanation(found, word_attention, box_attention, photo)
+        return Explanation(found, word_attention, box_attention, photo, card.min_confidence)
 
 
 def check_sizes(beam: int | None, batch_size: int) -> None:

@@ -27,12 +27,14 @@ class Explanation:
         word_attention: From each word of its caption to each box, as a mean over decoder layers and heads.
         box_attention: From each box to each box, as a mean over encoder layers and heads.
         photo: The upright photograph, if the input was one.
+        min_confidence: Relations less probable than this are not shown.
     """
 
     scene: Scene
     word_attention: Float[np.ndarray, "words boxes"]
     box_attention: Float[np.ndarray, "boxes boxes"]
     photo: Image.Image | None = None
+    min_confidence: float = 0.0
 
     def save(self, path: epath.PathLike) -> None:
         """Writes the figure as a `.png`, or as a self-contained `.html` page that shows the attention too."""
@@ -49,10 +51,10 @@ class Explanation:
 
     @functools.cached_property
     def _figure(self) -> Figure:
-        return lay_out(self.scene, self.photo)
+        return lay_out(self.scene, self.photo, self.min_confidence)
 
     def __repr__(self) -> str:
-        return as_text(self.scene)
+        return as_text(self.scene, min_confidence=self.min_confidence)
 
     def _repr_html_(self) -> str:
         return page.as_fragment([page.as_section(self, self._figure)])

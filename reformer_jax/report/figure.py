@@ -32,8 +32,8 @@ class Figure:
     graph: Graph | None
 
 
-def lay_out(scene: Scene, photo: Image.Image | None) -> Figure:
-    boxes, relations = selection.choose(scene)
+def lay_out(scene: Scene, photo: Image.Image | None, min_confidence: float = 0.0) -> Figure:
+    boxes, relations = selection.choose(scene, min_confidence)
     names = selection.box_names(scene, boxes)
     colours = dict(zip(boxes, shapes.COLOURS, strict=False))
     picture = _picture(scene, photo, colours, names)

@@ -34,7 +34,7 @@ class Gallery:
         return len(self._titles)
 
     def add(self, explanation: "Explanation", reference: str | None = None) -> None:
-        figure = lay_out(explanation.scene, explanation.photo)
+        figure = lay_out(explanation.scene, explanation.photo, explanation.min_confidence)
         self._titles.append(figure.title)
         if self._html:
             self._sections.append(page.as_section(explanation, figure, reference))

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from reformer_jax.metrics.boxes import iou
 from reformer_jax.scene import Relation, Scene
-from reformer_jax.views import whole_image_box
+from reformer_jax.views import VIEW_NAMES, is_view, whole_image_box
 
 _MAX_BOXES, _MAX_EDGES = 8, 7
 _MAX_CANDIDATES, _MAX_OF_A_LABEL = 10, 4
@@ -30,13 +30,14 @@ def title(scene: Scene) -> str:
     return printable(scene.id) if isinstance(scene.id, str) else f"image {scene.id}"
 
 
-def choose(scene: Scene) -> tuple[list[int], list[Relation]]:
+def choose(scene: Scene, min_confidence: float = 0.0) -> tuple[list[int], list[Relation]]:
     """Boxes, and relations among them, best first.
 
     Only when the confident boxes have no relation is the whole image let in, and after it doubtful boxes.
     """
     whole = whole_image_box(scene)
-    distinct = _distinct_boxes(scene, without=whole)
+    scene = scene.replace(relations=_presentable(scene, min_confidence))
+    distinct = _distinct_boxes(scene, without=[whole, *np.flatnonzero(is_view(scene))])
     confident = distinct
     if scene.scores is not None and distinct:
         best = scene.scores[distinct[0]]
@@ -58,6 +59,8 @@ def box_names(scene: Scene, shown: Sequence[int]) -> list[str]:
     if scene.labels is None:
         return [f"box {box}" for box in range(len(scene.boxes))]
     labels = [printable(label).strip() or "box" for label in scene.labels]
+    if is_view(scene).any():
+        labels[-len(VIEW_NAMES) :] = VIEW_NAMES
     shown_counts, seen = collections.Counter(labels[box] for box in shown), collections.Counter[str]()
     counts, names = collections.Counter(labels), list(labels)
     hidden = [box for box in range(len(labels)) if box not in shown]
@@ -69,11 +72,25 @@ def box_names(scene: Scene, shown: Sequence[int]) -> list[str]:
     return names
 
 
-def _distinct_boxes(scene: Scene, without: int | None) -> list[int]:
+def _presentable(scene: Scene, min_confidence: float) -> list[Relation]:
+    """Two detections of one name that overlap may be one thing, or a heap, and "apple on apple" says nothing."""
+    is_heap = np.zeros((len(scene.boxes),) * 2, bool)
+    if scene.labels and scene.scores is not None:
+        labels = np.array(scene.labels)
+        is_heap = (labels[:, None] == labels) & (iou(scene.boxes, scene.boxes) > 0)
+    return [
+        relation
+        for relation in scene.relations or ()
+        if not is_heap[relation.subject, relation.object]
+        and (relation.probability is None or relation.probability >= min_confidence)
+    ]
+
+
+def _distinct_boxes(scene: Scene, without: Sequence[int | None]) -> list[int]:
     """Most confident first, then largest. Boxes without scores were drawn by someone, so all count."""
     areas = _areas(scene)
     scores = np.zeros_like(areas) if scene.scores is None else scene.scores
-    ranking = [box for box in np.lexsort((-areas, -scores)).tolist() if box != without]
+    ranking = [box for box in np.lexsort((-areas, -scores)).tolist() if box not in without]
     if scene.scores is None:
         return ranking
     labels = np.array(scene.labels or [""] * len(areas))

@@ -8,9 +8,9 @@ from reformer_jax.scene import Relation, Scene
 _RELATIONS = 5
 
 
-def as_text(found: Scene, reference: str | None = None) -> str:
+def as_text(found: Scene, reference: str | None = None, min_confidence: float = 0.0) -> str:
     """The id, the caption, and the first relations that a picture of it would show."""
-    boxes, relations = selection.choose(found)
+    boxes, relations = selection.choose(found, min_confidence)
     names = selection.box_names(found, boxes)
     graph = [relation_text(relation, names) for relation in relations[:_RELATIONS]]
     fields = {

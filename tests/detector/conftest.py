@@ -2,8 +2,8 @@ import pytest
 
 from reformer_jax import UserError
 from reformer_jax.detector import Detector
-from reformer_jax.detector.checkpoint import DINOV2, load_detr, load_dinov2
-from tests.detector import tiny_detr, tiny_dinov2
+from reformer_jax.detector.checkpoint import DETR, DINOV2, OWL_VIT, SIGLIP, load_detr, load_dinov2
+from tests.detector import tiny_clip, tiny_detr, tiny_dinov2
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +14,13 @@ def tiny_weights(tmp_path_factory):
 @pytest.fixture
 def tiny_dinov2_weights(tmp_path_factory, monkeypatch):
     monkeypatch.setenv(DINOV2.variable, str(tiny_dinov2.save(tmp_path_factory.mktemp("tiny_dinov2"))))
+
+
+@pytest.fixture
+def tiny_networks(tiny_weights, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv(DETR.variable, str(tiny_weights))
+    monkeypatch.setenv(SIGLIP.variable, str(tiny_clip.save_siglip(tmp_path_factory.mktemp("siglip"))))
+    monkeypatch.setenv(OWL_VIT.variable, str(tiny_clip.save_owl_vit(tmp_path_factory.mktemp("owl"))))
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from reformer_jax.report.figure import lay_out
 from reformer_jax.report.selection import box_names, choose
 from reformer_jax.report.text import as_text
 from reformer_jax.scene import Scene
+from reformer_jax.views import with_views
 
 NAMES = st.sampled_from(["dog", "person", "in the front of", "自転車", "W" * 60]) | st.text(
     min_size=1, max_size=20
@@ -117,6 +118,19 @@ def test_a_lone_object_is_related_to_the_whole_image_before_a_doubtful_box(rider
         scores=[1, 0.9, 0.1, 0.1, 0.1], relations=[(1, "on", 2, 0.9), (1, "in", 0, 0.2)]
     )
     assert choose(scene) == ([1, 0], [scene.relations[1]])
+
+
+def test_views_heaps_and_doubtful_relations_are_not_shown():
+    boxes = [[0, 0, 50, 50], [40, 0, 90, 50], [150, 0, 190, 50], [0, 40, 200, 90]]
+    labels = ["apple", "apple", "apple", "table"]
+    relations = [(0, "on", 1, 0.9), (1, "near", 2, 0.8), (0, "on", 3, 0.5), (2, "on", 3, 0.39)]
+    scene = with_views(
+        Scene(id=1, width=200, height=200, boxes=boxes, labels=labels, scores=[1] * 4, relations=relations)
+    )
+    shown, relations = choose(scene, 0.4)
+    assert sorted(shown) == [0, 1, 2, 3]
+    assert [relation[:3] for relation in relations] == [(1, "near", 2), (0, "on", 3)]
+    assert box_names(scene, shown)[3:6] == ["table", "whole image", "top left"]
 
 
 def test_boxes_of_one_label_get_different_names():

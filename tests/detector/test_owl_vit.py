@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reformer_jax import UserError
+from reformer_jax.detector import Detector, hub, regions
+from reformer_jax.detector.checkpoint import DETR, OWL_VIT, SIGLIP
+from reformer_jax.detector.extractors import OwlVitExtractor
+from reformer_jax.detector.recipe import Recipe
+from reformer_jax.metrics.boxes import iou
+from tests.detector.tiny_detr import picture
+
+# From OwlViTForObjectDetection and CLIPTokenizer of Transformers 5.27.1, on `picture(0, 96, 96)`, which
+# resamples the positions: the logits of "zebra" and "red kite", then centre and size, for three patches.
+TINY_BY_TRANSFORMERS = [
+    [0.25128, 0.51776, 0.38872, 0.34931, 0.27548, 0.27715],
+    [1.12827, 1.03977, 0.99996, 0.61939, 0.3472, 0.32942],
+    [2.5114, 2.75476, 0.70952, 0.9999, 0.27227, 0.26713],
+]
+REAL_BY_TRANSFORMERS = [
+    [-9.6125, -9.14786, 0.31159, 0.30377, 0.56158, 0.42533],
+    [-7.76199, -7.35874, 0.99989, 0.6433, 0.38096, 0.33064],
+    [-13.33943, -12.79992, 0.62646, 0.99989, 0.62109, 0.46202],
+]
+
+
+def summary(owl):
+    ((embeddings, biases, corners),) = owl.network([np.asarray(picture(0, 96, 96))])
+    logits = embeddings @ owl.embeddings(("Zebra", "red  kite")).T + biases
+    starts, ends = np.split(corners, 2, axis=1)
+    return np.hstack([logits, (starts + ends) / 2, ends - starts])[[0, 5, 7]]
+
+
+def guesses(*rows):
+    return regions.Guesses(*(np.array(column) for column in zip(*rows, strict=True)))
+
+
+def test_tiny_weights_match_transformers(tiny_networks):
+    np.testing.assert_allclose(summary(OwlVitExtractor(None)), TINY_BY_TRANSFORMERS, atol=3e-5)
+
+
+def test_real_weights_match_transformers():
+    try:
+        owl = OwlVitExtractor(None)
+    except UserError as error:
+        pytest.skip(f"needs OWL-ViT's weights: {error}")
+    np.testing.assert_allclose(summary(owl), REAL_BY_TRANSFORMERS, atol=1e-3)
+
+
+@pytest.mark.parametrize(("classes", "needs_owl"), [("dog", False), (["dog", "Red  Panda"], True)])
+def test_only_named_classes_are_found_and_the_source_keeps_them(tiny_networks, classes, needs_owl):
+    detector = Detector(size=64, classes=classes)
+    assert ("owl-vit" in detector.feature_source) == needs_owl
+    (scene,) = Detector.from_source(detector.feature_source).detect([picture()])
+    assert scene.feature_source == detector.feature_source
+    assert set(scene.labels[1:]) - {"dog"} == ({"red panda"} if needs_owl else set())
+
+
+@pytest.mark.parametrize(("classes", "reason"), [(" , ", "classes is empty"), ("x" * 30, "Shorten it")])
+def test_unusable_classes_are_refused(tiny_networks, classes, reason):
+    with pytest.raises(UserError, match=reason):
+        next(Detector(size=64, detector="owl-vit", classes=classes).detect([picture()]))
+
+
+@pytest.mark.parametrize("features", ["detr", "dinov2", "siglip"])
+@pytest.mark.parametrize("detector", ["detr", "owl-vit", "detr+owl-vit"])
+def test_a_source_names_its_whole_recipe(features, detector):
+    digests = {"detr": "0" * 8, "dinov2": "1" * 8, "siglip": "2" * 8, "owl-vit": "3" * 8}
+    recipe = Recipe(features, detector, 384, 640, ("a+b", "c;d"), digests)
+    parsed = Recipe.parse(str(recipe))
+    assert (parsed.features, parsed.detector, parsed.classes) == (features, detector, recipe.classes)
+    for network in set(recipe.networks) - {"siglip"}:
+        assert parsed.input_size(4, 3, network) == recipe.input_size(4, 3, network)
+    assert all(parsed.digests[network] == digests[network] for network in recipe.networks)
+
+
+def test_each_thing_is_kept_once_and_the_first_detector_names_it():
+    first = guesses(
+        ([0, 0, 0.5, 1], "person", 0.8), ([0, 0, 0.5, 0.7], "person", 0.75), ([0.6, 0, 1, 1], "dog", 0.6)
+    )
+    second = guesses(
+        ([0, 0, 0.5, 0.95], "jacket", 0.99),
+        ([0, 0.2, 0.5, 0.6], "shirt", 0.9),
+        ([0.1, 0.3, 0.2, 0.4], "shirt", 0.85),
+        ([0.7, 0.3, 0.9, 0.4], "shirt", 0.8),
+    )
+    found = regions.distinct_detections([first, regions.without_nested(second)])
+    assert list(zip(found.labels, found.scores, strict=True)) == [
+        ("person", 0.8),
+        ("shirt", 0.9),
+        ("shirt", 0.8),
+    ]
+
+
+@given(st.integers(0, 1000), st.integers(1, 80))
+def test_no_box_is_doubled_and_all_fit_beside_the_views(seed, count):
+    random = np.random.default_rng(seed)
+    starts = random.uniform(0, 0.4, (2, count, 2))
+    boxes = np.concatenate([starts, starts + random.uniform(0.3, 0.6, starts.shape)], axis=-1)
+    labels, scores = random.choice(list("abcdef"), (2, count)), random.uniform(0.5, 1, (2, count))
+    found = regions.distinct_detections(list(map(regions.Guesses, boxes, labels, scores)))
+    assert len(found.boxes) <= 32 - 6
+    assert (np.triu(iou(*[found.boxes * 10_000] * 2), 1) < 0.801).all()
+
+
+def test_the_first_run_says_all_that_it_will_download(monkeypatch, caplog, tmp_path):
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
+    caplog.set_level("INFO", "reformer_jax")
+    hub.announce_downloads({DETR: tmp_path, OWL_VIT: None, SIGLIP: None})
+    assert "1,428 MB, once: google/owlvit-base-patch32 (615 MB), google/siglip" in caplog.text
