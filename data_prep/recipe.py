@@ -88,8 +88,19 @@ def shuffled(keys: Iterable[str]) -> Sequence[str]:
     return sorted(keys, key=lambda key: hashlib.sha256(key.encode()).digest())
 
 
+def _refuse_input(path: Path, args: argparse.Namespace) -> None:
+    """Only a scene file that this run does not read may be replaced."""
+    named = [*(args.regions or ()), *(args.detections or ()), *(args.sizes or ())]
+    if path.is_file() and (
+        any(Path(name).resolve() == path.resolve() for name in named)
+        or (path.stat().st_size and sources.recognise(path) is not sources.SCENE_FILE)
+    ):
+        raise UserError(f"{path} is an input, and --write-boxes would overwrite it. Name another file.")
+
+
 def pack_graphs(args: argparse.Namespace, graphs: Iterable[Scene], report: Report) -> None:
     """Packs graphs, which have their sizes and splits, with the regions and detections that `args` names."""
     if args.write_boxes:
+        _refuse_input(Path(args.write_boxes), args)
         write_scenes(args.write_boxes, graphs)
     pack(args.out, graphs=args.write_boxes or graphs, report=report, **options(args))

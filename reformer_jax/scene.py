@@ -145,6 +145,8 @@ class Scene:
         return array
 
     def _checked_boxes(self) -> Float[np.ndarray, "regions 4"]:
+        if isinstance(self.boxes, np.ndarray) and self.boxes.shape == (0, 4):  # As each caption's row has.
+            return np.zeros((0, 4), np.float32)
         boxes = self._numbers("boxes", self.boxes, ndim=2)
         if len(boxes) == 0:
             return boxes.reshape(0, 4)

@@ -19,7 +19,7 @@ from reformer_jax.formats.piece import Piece
 from reformer_jax.formats.reading import with_feature_source
 from reformer_jax.formats.report import Report, progress
 from reformer_jax.formats.sources import Inputs, PathLike, Source
-from reformer_jax.scene import Scene, name_key, split_name
+from reformer_jax.scene import Scene, name_key
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +68,8 @@ def pack(
     dataset = Dataset(out)
     counts = ", ".join(f"{len(dataset.split(name)):,} {name}" for name in dataset.splits)
     logger.info("Packed %s images into %s.", counts, dataset.path)
+    if "val" not in dataset.splits and (others := sorted({*dataset.splits} - {"train", "test"})):
+        logger.warning("Training validates on a split named val, and not on %s.", " or ".join(others))
     return dataset
 
 
@@ -88,11 +90,6 @@ def joined_scenes(
     files = sources.files_of(source for listed in opened.values() for source in listed)
     for name, members in (splits or {}).items():
         writing.check_split_name(name)
-        if (usual := split_name(name)) != name:
-            report.note(
-                "splits that training will not use, as it knows train, val and test",
-                f"{name} (name it {usual})",
-            )
         opened[f"split {name}"] = _split_sources(name, members)
     context = Context(report, Path(labels) if labels else None, files)
     joined = join(opened, context)

@@ -8,10 +8,10 @@ import numpy as np
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats import json_stream, records
-from reformer_jax.formats.context import Context, name_of
+from reformer_jax.formats.context import Context, name_of, relations_in
 from reformer_jax.formats.groups import Groups
 from reformer_jax.formats.ids import id_from_json, id_from_text, image_key
-from reformer_jax.formats.piece import Piece, number, size_in
+from reformer_jax.formats.piece import Piece, integer, number, size_in
 
 LISTS = ("images", "annotations", "categories", "rel_annotations", "rel_categories")
 
@@ -58,7 +58,7 @@ def read_reltr(path: Path, context: Context) -> Iterator[Piece]:
         if split in records.SPLITS:
             with context.report.guard(place):
                 names = dict(enumerate(listed["rel_categories"]))
-                relations = [(s, name_of(names, p, "predicate"), o) for s, o, p in image[1]]
+                relations = relations_in(image[1], names)
                 yield Piece(id_from_text(image[0]), place, relations=relations, split=split)
 
 
@@ -92,10 +92,8 @@ def _box(item: dict[str, Any]) -> tuple[Any, ...]:
     x, y, width, height = (number(value, "bbox") for value in item["bbox"])
     if not (width >= 0 and height >= 0 and np.isfinite(x + y + width + height)):
         raise UserError(f"its bbox is {[x, y, width, height]}. Give a width and height of 0 or more.")
-    if not (category := number(item["category_id"], "category_id")).is_integer():
-        raise UserError(f"its category_id is {category}. Give a whole number.")
     score = number(item["score"], "score") if "score" in item else None
-    return (x, y, x + width, y + height), int(category), score, item.get("id")
+    return (x, y, x + width, y + height), integer(item["category_id"], "category_id"), score, item.get("id")
 
 
 def _regions(piece: Piece, found: list[Any], names: dict[int, str], path: Path, context: Context) -> Piece:

@@ -8,6 +8,7 @@ from typing import Any
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats import json_stream, text
+from reformer_jax.formats.piece import integer
 from reformer_jax.formats.report import Report
 
 logger = logging.getLogger(__name__)
@@ -61,9 +62,14 @@ def name_of(
     names: Mapping[int, str], number: Any, kind: str, remedy: str = "Give the matching names."
 ) -> str:
     """The name behind a number."""
-    if number not in names:
+    if (number := integer(number, kind)) not in names:
         raise UserError(f"it has the {kind} {number}, which is not among the {len(names)} named. {remedy}")
     return names[number]
+
+
+def relations_in(triples: Iterable[Any], names: Mapping[int, str]) -> list[tuple[int, str, int]]:
+    """Out of rows of subject, object and predicate, all as numbers."""
+    return [(integer(s, "box"), name_of(names, p, "predicate"), integer(o, "box")) for s, o, p in triples]
 
 
 def read_names(path: Path) -> dict[int, str]:

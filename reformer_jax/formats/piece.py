@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -82,8 +83,18 @@ def number(value: Any, name: str) -> float:
     raise UserError(f"its {name} is {str(value)[:40]!r}. Give a plain number.")
 
 
+def integer(value: Any, name: str) -> int:
+    """A count or an index, which may have been written as text or with a point."""
+    if not number(value, name).is_integer():
+        raise UserError(f"its {name} is {value}. Give a whole number.")
+    return int(float(value))
+
+
 def size_in(fields: Any, width: str = "width", height: str = "height") -> tuple[float, float] | None:
     """The image size in a mapping, if it has one."""
     if width not in fields and height not in fields:
         return None
+    for side in (width, height):
+        if isinstance(fields[side], str) and re.fullmatch(r"[0-9]{1,2}\.[0-9]{3}", fields[side]):
+            raise UserError(f"its {side} is {fields[side]}. Write thousands without a point.")
     return number(fields[width], width), number(fields[height], height)

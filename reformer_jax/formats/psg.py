@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from reformer_jax.formats import json_stream
-from reformer_jax.formats.context import Context, name_of
+from reformer_jax.formats.context import Context, name_of, relations_in
 from reformer_jax.formats.ids import id_from_text, image_key
-from reformer_jax.formats.piece import Piece, number, size_in
+from reformer_jax.formats.piece import Piece, integer, number, size_in
 from reformer_jax.formats.report import Report
 
 
@@ -28,7 +28,9 @@ def read(path: Path, context: Context) -> Iterator[Piece]:
             piece.split = "test" if image_key(item["image_id"]) in test else "train"
             piece.boxes = np.array([[number(value, "bbox") for value in thing["bbox"]] for thing in things])
             for box, thing in zip(piece.boxes, things, strict=True):
-                box[2:] += box[:2] * (thing.get("bbox_mode") == 1)  # Detectron2's x, y, width, height.
+                box[2:] += box[:2] * (
+                    integer(thing.get("bbox_mode", 0), "bbox_mode") == 1
+                )  # x, y, width, height
             piece.labels = [name_of(labels, thing["category_id"], "category") for thing in things]
-            piece.relations = [(s, name_of(predicates, p, "predicate"), o) for s, o, p in item["relations"]]
+            piece.relations = relations_in(item["relations"], predicates)
             yield piece.checked()

@@ -12,7 +12,7 @@ from reformer_jax.errors import UserError
 from reformer_jax.formats import arrays, json_stream, text
 from reformer_jax.formats.context import Context
 from reformer_jax.formats.ids import id_from_text
-from reformer_jax.formats.piece import Piece, number, size_in
+from reformer_jax.formats.piece import Piece, integer, number, size_in
 
 BOTTOM_UP = "bottom-up"
 OSCAR = "oscar-vinvl"
@@ -112,10 +112,7 @@ def _add_objects(piece: Piece, objects: list[dict[str, Any]]) -> None:
 
 
 def _count(cell: Any) -> int:
-    count = number(cell, "num_boxes")
-    if not count.is_integer():
-        raise UserError(f"its num_boxes is {cell!r}. Give a whole number.")
-    return arrays.check_box_count(int(count))
+    return arrays.check_box_count(integer(cell, "num_boxes"))
 
 
 def _rows(path: Path, context: Context, row: re.Pattern[str]) -> Iterator[tuple[str, str]]:

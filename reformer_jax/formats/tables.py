@@ -16,8 +16,8 @@ from reformer_jax.formats.report import Report
 
 TOKEN_LINE = re.compile(r"\s*+([^\t\",;]{1,500}?)(?:#[a-z]+)?#[0-9]++(?:[\t ]\s*+(.*))?$")
 # A file's name or a word with a digit, blanks, and text with a letter.
-_NAME = rf"[^\t]{{1,200}}?{PHOTO_SUFFIX.pattern[:-1]}|(?=\S*[0-9])\S++"
-SPACED_LINE = re.compile(rf"\s*+({_NAME}) ++(?=.*[^\W\d])(.*)", re.IGNORECASE)
+_NAME = rf'[^\t",;|]{{1,200}}?{PHOTO_SUFFIX.pattern[:-1]}|(?=\S*[0-9])[\w./\\-]++'
+SPACED_LINE = re.compile(rf"\s*+({_NAME})[ \xa0]++(?![,;|])(?=.*[^\W\d])(.*)", re.IGNORECASE)
 _LINES_A_ROW = 500
 
 

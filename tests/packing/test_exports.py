@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from reformer_jax import Scene, UserError, pack
+from reformer_jax.cli import main
 from reformer_jax.formats import read_captions, read_regions
 from reformer_jax.formats.report import Report
 from tests.packing.files import write
@@ -110,9 +111,25 @@ def test_other_spellings_of_a_split(tmp_path, join):
     scenes = [Scene(id=n, width=9, height=9, split=split) for n, split in enumerate(spelled)]
     for inputs in ({"captions": as_csv(tmp_path / "c", rows)}, {"scenes": scenes}):
         assert [scene.split for scene in join(**inputs)] == expected
-    report = Report()
-    assert join(report, scenes=scenes[4:5], splits={"dev": [4]})[0].split == "dev"
-    assert "dev (name it val)" in report.summary()[0]
+
+
+def test_a_split_that_the_user_names_keeps_its_name_and_draws_a_warning(tmp_path, capsys):
+    rows = write(tmp_path / "c", "image,caption,split\n1,A cat,dev\n")
+    listed = f"dev={write(tmp_path / 'ids', '1')}"
+    assert main(["pack", str(tmp_path / "out"), "--captions", str(rows), "--split", listed]) == 0
+    assert "validates on a split named val, and not on dev" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("image,width,height\na.jpg,1.500,800\n", "its width is 1.500"),
+        ('sentids,filename\n"[0, 1]",a.jpg\n"[2, 3]",b.jpg\n', "starts no format"),
+    ],
+)
+def test_what_only_looks_like_sizes_or_captions(content, message, tmp_path, join):
+    with pytest.raises(UserError, match=message):
+        join(captions=write(tmp_path / "c", content))
 
 
 # One graph in every layout: a cat on a bed, which is under a lamp.
@@ -141,7 +158,7 @@ def rel_annotations(folder, target=28):
 
 
 def reltr(folder, target=2):
-    content = {"val": {}, "test": {"7": [[0, 1, 2], [1, target, 1]]}}
+    content = {"val": {}, "test": {"7": [[0, 1.0, "2"], [1, target, 1]]}}
     names = {"rel_categories": ["__background__", "under", "on"]}
     return [write(folder / "rel.json", content | names), write(folder / "test.json", INSTANCES)]
 

@@ -106,6 +106,9 @@ def test_vrd_with_features_on_the_boxes_that_it_writes(tmp_path):
     extracted = [dataclasses.replace(i, boxes=true[i.id], features=true[i.id]) for i in train + test]
     dataset = prepare(vrd, tmp_path, **files.six_columns(tmp_path, extracted))
     assert ids(dataset) == first
+    onto_input = ["--write-boxes", str(tmp_path / "objects.json")]
+    assert vrd.main([str(tmp_path / "out"), str(tmp_path), *onto_input]) == 2
+    assert (tmp_path / "objects.json").read_text().startswith('["person"')
     np.testing.assert_array_equal(dataset.split("test")[0].features, true[11])
 
 
