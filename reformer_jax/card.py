@@ -9,18 +9,13 @@ import jax.numpy as jnp
 from reformer_jax.config import ModelConfig
 from reformer_jax.model.inputs import BACKGROUND, END, UNKNOWN_LABEL, UNKNOWN_WORD
 from reformer_jax.model.network import Blueprint
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Scene, name_key
 
 FIRST_WORD = UNKNOWN_WORD + 1
 FIRST_LABEL = UNKNOWN_LABEL + 1
 FIRST_PREDICATE = 1
 
-Renaming = tuple[str, str, str]  # "label" or "predicate", a name's `label_key`, and the name that it gets.
-
-
-def label_key(name: str) -> str:
-    """One spelling for "Traffic_light" and "traffic light", so that two label sets share what they can."""
-    return " ".join(name.replace("_", " ").casefold().split())
+Renaming = tuple[str, str, str]  # "label" or "predicate", a name's `name_key`, and the name that it gets.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +63,7 @@ class Card:
 
     def renamed(self, kind: str, name: str) -> str:
         """A label or predicate as this model spells it."""
-        return self._spellings.get((kind, label_key(name)), name)
+        return self._spellings.get((kind, name_key(name)), name)
 
     def in_own_names(self, scene: Scene) -> Scene:
         """The scene with its labels and predicates `renamed`."""
@@ -81,18 +76,18 @@ class Card:
 
     def label_ids(self, names: Iterable[str]) -> list[int]:
         known = self._label_ids
-        return [known.get(name) or known.get(label_key(name), UNKNOWN_LABEL) for name in names]
+        return [known.get(name) or known.get(name_key(name), UNKNOWN_LABEL) for name in names]
 
     def predicate_ids(self, names: Iterable[str]) -> list[int]:
         """One that the model lacks is background."""
         known = self._predicate_ids
-        return [known.get(name) or known.get(label_key(name), BACKGROUND) for name in names]
+        return [known.get(name) or known.get(name_key(name), BACKGROUND) for name in names]
 
     @functools.cached_property
     def _spellings(self) -> dict[tuple[str, str], str]:
-        own = {("label", label_key(name)): name for name in reversed(self.labels)}
-        own |= {("predicate", label_key(name)): name for name in reversed(self.predicates)}
-        return own | {(kind, old): own.get((kind, label_key(new)), new) for kind, old, new in self.names}
+        own = {("label", name_key(name)): name for name in reversed(self.labels)}
+        own |= {("predicate", name_key(name)): name for name in reversed(self.predicates)}
+        return own | {(kind, old): own.get((kind, name_key(new)), new) for kind, old, new in self.names}
 
     @functools.cached_property
     def _label_ids(self) -> dict[str, int]:
@@ -105,8 +100,8 @@ class Card:
         return self._ids("predicate", self.predicates, FIRST_PREDICATE) | exact
 
     def _ids(self, kind: str, names: Sequence[str], first: int) -> dict[str, int]:
-        ids = {label_key(name): i for i, name in enumerate(names, first)}
-        aliases = {old: ids.get(label_key(new)) for of_kind, old, new in self.names if of_kind == kind}
+        ids = {name_key(name): i for i, name in enumerate(names, first)}
+        aliases = {old: ids.get(name_key(new)) for of_kind, old, new in self.names if of_kind == kind}
         return ids | {old: i for old, i in aliases.items() if i}
 
     def caption_words(self, tokens: Sequence[int]) -> list[str]:

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     keep_freed_memory()
     enable_compilation_cache()
     photos = find_photos(args.photos)
-    boxes = read_regions(args.boxes, args.sizes) if args.boxes else None
+    boxes = read_regions(args.boxes, args.sizes, by_file_name=True) if args.boxes else None
     detector = _detector(args)
     skipped = extract(detector, photos, args.out, boxes=boxes, shard=args.shard, batch_size=args.batch_size)
     return 2 if skipped else 0

@@ -16,6 +16,8 @@ from reformer_jax.data.order import Order
 from reformer_jax.data.pairs import PairTargets, matched_boxes, true_labels, true_pairs
 from reformer_jax.data.records import Split
 from reformer_jax.data.regions import kept_boxes, to_regions
+from reformer_jax.errors import UserError
+from reformer_jax.formats.limits import MAX_CAPTIONS
 from reformer_jax.model.inputs import (
     BACKGROUND,
     END,
@@ -144,6 +146,11 @@ class CaptionBatches(_Batches):
         self._corpus, self._inferred, self._as_references = corpus, inferred, as_references
         self._ids = corpus.model_ids(card)
         self._most_references = int(corpus.caption_counts.max())
+        if as_references and self._most_references > MAX_CAPTIONS:  # Every image is padded to that many.
+            raise UserError(
+                f"Image {split[int(corpus.caption_counts.argmax())].id!r} has {self._most_references:,} captions, "
+                f"and self-critical training takes {MAX_CAPTIONS}. Pack it with fewer, or set scst.steps to 0."
+            )
         draws = (corpus.caption_counts > 0).astype(float) if draws is None else draws
         images = np.flatnonzero(draws)
         sizes = [self._region_counts[images]]

@@ -2,23 +2,15 @@
 
 import csv
 import io
-from typing import Any
 
 from etils import epath
 
-from reformer_jax.card import Card, Renaming, label_key
-from reformer_jax.config import ModelConfig
-from reformer_jax.data.records import Dataset, Split
+from reformer_jax.card import Renaming
 from reformer_jax.errors import UserError
 from reformer_jax.files import as_path
-from reformer_jax.scene import Scene
+from reformer_jax.scene import name_key
 
 _COLUMNS, _KINDS = ["kind", "from", "to"], ("label", "predicate")
-
-
-def open_dataset(folder: epath.PathLike, names: epath.PathLike | None = None) -> Dataset:
-    """A packed data set, whose scenes are read through a name table if there is one."""
-    return Dataset(folder) if names is None else _Renamed(folder, read_names(names))
 
 
 def read_names(path: epath.PathLike) -> tuple[Renaming, ...]:
@@ -40,27 +32,11 @@ def read_names(path: epath.PathLike) -> tuple[Renaming, ...]:
             raise UserError(
                 f"{path}, line {line} is {','.join(row)!r}. Write label or predicate, a name, and its new name."
             )
-        if (earlier := names.setdefault((kind, label_key(old)), new)) != new:
+        if (earlier := names.setdefault((kind, name_key(old)), new)) != new:
             raise UserError(f"{path}, line {line}: {old!r} is renamed {earlier!r} already. Keep one line.")
     for (kind, old), new in names.items():
-        if label_key(further := names.get((kind, label_key(new)), new)) != label_key(new):
+        if name_key(further := names.get((kind, name_key(new)), new)) != name_key(new):
             raise UserError(
                 f"{path} renames {old!r} to {new!r}, and that to {further!r}. Give each name its last form."
             )
     return tuple((kind, old, new) for (kind, old), new in names.items())
-
-
-class _Renamed(Dataset):
-    def __init__(self, folder: epath.PathLike, names: tuple[Renaming, ...]) -> None:
-        super().__init__(folder)
-        self.rename = Card(ModelConfig(), names=names).in_own_names
-
-    def split(self, name: str) -> Split:
-        return _RenamedSplit(self, name, len(super().split(name)))
-
-
-class _RenamedSplit(Split):
-    dataset: _Renamed
-
-    def _decode(self, *arguments: Any) -> list[Scene]:
-        return list(map(self.dataset.rename, super()._decode(*arguments)))

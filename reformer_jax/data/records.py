@@ -18,7 +18,7 @@ from reformer_jax.data import example, layout
 from reformer_jax.data.writing import write_dataset
 from reformer_jax.errors import UserError
 from reformer_jax.files import as_path
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Scene, split_name
 
 __all__ = ["Dataset", "Split", "write_dataset"]
 
@@ -61,7 +61,8 @@ class Dataset:
         self.splits = tuple(self._lengths)
 
     def split(self, name: str) -> "Split":
-        """One of `splits`."""
+        """One of `splits`. Packing turns "dev" into "val", so that spelling finds it too."""
+        name = name if name in self.splits or split_name(name) not in self.splits else split_name(name)
         if name not in self.splits:
             raise UserError(
                 f"{self.path} has no split {name!r}, only {', '.join(self.splits)}. "

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from reformer_jax.card import FIRST_LABEL, FIRST_WORD, Card, label_key
+from reformer_jax.card import FIRST_LABEL, FIRST_WORD, Card
 from reformer_jax.data.records import Split
 from reformer_jax.model.embedding import STANDARDIZER
 from reformer_jax.model.network import Weights
+from reformer_jax.scene import name_key
 from reformer_jax.sharding import Placement
 from reformer_jax.training.feature_statistics import feature_statistics
 
@@ -20,12 +21,12 @@ _INPUT_KERNELS = ("encoder.embedding.from_feature.kernel", "encoder.embedding.fr
 
 def glove_words(words: Iterable[str], labels: Iterable[str]) -> set[str]:
     """The words whose vectors a run can use."""
-    return {*words, *(word for name in labels for word in label_key(name).split())}
+    return {*words, *(word for name in labels for word in name_key(name).split())}
 
 
 def name_vector(name: str, glove: Vectors) -> Float[np.ndarray, " glove"] | None:
     """The mean over a name's words."""
-    vectors = [glove[word] for word in label_key(name).split() if word in glove]
+    vectors = [glove[word] for word in name_key(name).split() if word in glove]
     return np.mean(vectors, axis=0) if vectors else None
 
 

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from reformer_jax.card import Card, label_key
+from reformer_jax.card import Card
 from reformer_jax.config import STAGES, Config, ScstConfig, StageConfig
 from reformer_jax.data.names import read_names
 from reformer_jax.data.order import steps_per_epoch
 from reformer_jax.errors import UserError
 from reformer_jax.inference.fitness import check_features, knows_features
 from reformer_jax.model.inputs import UNKNOWN_LABEL
+from reformer_jax.scene import name_key
 from reformer_jax.training.sources import Source
 
 _logger = logging.getLogger(__name__)
@@ -238,9 +239,9 @@ def _with_labels(card: Card, names: Iterable[str]) -> Card:
 
 def _with_names(card: Card, kind: str, old: tuple[str, ...], names: Iterable[str]) -> tuple[str, ...]:
     """Adds each name that is not there under some spelling."""
-    spellings = {label_key(name): name for name in old}
+    spellings = {name_key(name): name for name in old}
     renamed = [card.renamed(kind, name) for name in names]
-    return _extended(old, [spellings.setdefault(label_key(name), name) for name in renamed])
+    return _extended(old, [spellings.setdefault(name_key(name), name) for name in renamed])
 
 
 def _check_vocabulary(card: Card, source: Source, config: Config) -> None:

@@ -137,12 +137,6 @@ def test_a_mixed_run_scores_each_set_in_its_own_names_and_refuses_other_weights(
     reformer_jax.train(settings(sets, "worn,seen,drawn", "seen@2,drawn", **short), tmp_path)
     assert ("predicate", "rid", "riding") in load_model(tmp_path)[0].names
     assert reformer_jax.load(tmp_path).evaluate(sets / "seen", "val", task="predcls")["predcls/R@20"] == 100
-    other = pack(tmp_path / "other", [1], ["cyclist", "bike"], "pedals", held_out=[1])
-    (table := tmp_path / "other.csv").write_text("kind,from,to\nlabel,cyclist,man\npredicate,pedals,rid")
-    scores = [
-        reformer_jax.load(tmp_path).evaluate(other, "val", task="predcls", names=n) for n in (None, table)
-    ]
-    assert [each["predcls/R@20"] for each in scores] == [0, 100]
     with pytest.raises(UserError, match=r"data\.captions has other content"):
         reformer_jax.train(settings(sets, "worn,seen,drawn", "seen@3,drawn", **short), tmp_path)
 
