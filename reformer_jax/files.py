@@ -1,17 +1,33 @@
-"""Whole-or-nothing writes, listings, and versioned JSON, on a disk or in a bucket."""
+"""Reads, whole-or-nothing writes, listings and versioned JSON, on a disk or in a bucket."""
 
 import contextlib
 import importlib.util
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from etils import epath
+from etils.epath import gpath
 
 from reformer_jax.errors import UserError
+
+# How TensorStore, ArrayRecord and gcsfs word a refusal, or a failure of the network or the machine.
+_OUT_OF_REACH = re.compile(
+    "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|ABORTED"
+    "|with a last message of|Forbidden|Permission denied|Stale file handle|Too many open files"
+)
+_NETWORK_LIBRARIES = (
+    "aiohttp.",
+    "fsspec.exceptions",
+    "gcsfs.",
+    "google.api_core.",
+    "google.auth.",
+    "requests.",
+)
 
 
 def in_bucket(path: epath.PathLike) -> bool:
@@ -19,10 +35,73 @@ def in_bucket(path: epath.PathLike) -> bool:
 
 
 def as_path(name: epath.PathLike) -> epath.Path:
-    """A path that a user gave, on a disk or in a bucket."""
-    if os.fspath(name).startswith("gs://") and importlib.util.find_spec("gcsfs") is None:
-        raise UserError(f"{name} is in a bucket, which needs gcsfs. Install the [gcs] extra.")
-    return epath.Path(os.path.expanduser(name))
+    """A path that a user gave, on a disk or in a bucket. A bucket that cannot be reached is refused now."""
+    path = epath.Path(os.path.expanduser(name))
+    if os.fspath(name).startswith("gs://"):
+        if importlib.util.find_spec("gcsfs") is None:
+            raise UserError(f"{name} is in a bucket, which needs gcsfs. Install the [gcs] extra.")
+        # Where TensorFlow is installed, epath prefers its client, whose errors and listings are different.
+        os.environ["EPATH_USE_TF"] = "0"
+        gpath._is_tf_installed.cache_clear()
+        exists(path)
+    return path
+
+
+def is_out_of_reach(error: BaseException | None) -> bool:
+    """Whether an error comes of permissions, the network or the machine, and so says nothing of a file."""
+    return error is not None and (
+        isinstance(error, PermissionError | ConnectionError | TimeoutError | MemoryError)
+        or f"{type(error).__module__}.".startswith(_NETWORK_LIBRARIES)
+        or bool(_OUT_OF_REACH.search(str(error)))
+        or is_out_of_reach(error.__cause__)
+    )
+
+
+def reason(error: BaseException) -> str:
+    """One line of a library's error."""
+    text = getattr(error, "strerror", None) or str(error).strip() or repr(error)
+    # TensorStore appends its internals.
+    line = re.split(r" \[[\w ]+='", " ".join(text.split()))[0].rstrip(".")
+    return line if len(line) <= 300 else f"{line[:150]} ... {line[-150:]}"
+
+
+def access_advice(path: epath.PathLike) -> str:
+    """For a path that cannot be read or written."""
+    if in_bucket(path):
+        return "Check the bucket's name, the network, and this machine's credentials and their permissions."
+    return "Check the free space and the permissions."
+
+
+@contextlib.contextmanager
+def reading(path: epath.PathLike) -> Iterator[None]:
+    """Reports a path that is out of reach. Put it outside whatever takes the other errors for damage."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        if not is_out_of_reach(error):
+            raise
+        advice = access_advice(path) if in_bucket(path) else "Check the permissions, and try again."
+        raise UserError(f"Cannot read {path}: {reason(error)}. {advice}") from error
+
+
+@contextlib.contextmanager
+def expecting_whole(path: epath.PathLike, remedy: str, *signs: type[Exception]) -> Iterator[None]:
+    """Reports an `OSError` or one of `signs` as damage, unless the path is only out of reach."""
+    signs += (OSError,)
+    try:
+        with reading(path):
+            yield
+    except UserError:
+        raise
+    except signs as error:
+        raise UserError(f"{path} is missing or damaged ({error}). {remedy}") from None
+
+
+def exists(path: epath.Path) -> bool:
+    with reading(path):
+        return path.exists()
 
 
 def refresh(path: epath.Path) -> None:
@@ -39,14 +118,15 @@ def children(folder: epath.Path) -> list[epath.Path]:
     """What is in a folder now. In a bucket, an empty folder and a missing one are the same."""
     refresh(folder)
     try:
-        return [path for path in folder.iterdir() if path != folder]
+        with reading(folder):
+            return [path for path in folder.iterdir() if path != folder]
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
 def remove(path: epath.Path) -> None:
     """A file or a folder, if it is there."""
-    with _writing(path):
+    with writing(path):
         refresh(path)
         if path.is_dir():
             path.rmtree(missing_ok=True)
@@ -56,7 +136,7 @@ def remove(path: epath.Path) -> None:
 
 def write_whole(path: epath.Path, content: bytes) -> None:
     """Readers see the old content or the new, even if the process is killed."""
-    with _writing(path):
+    with writing(path):
         if in_bucket(path):  # An upload appears at once or not at all.
             path.write_bytes(content)
             return
@@ -73,15 +153,13 @@ def write_whole(path: epath.Path, content: bytes) -> None:
 
 
 @contextlib.contextmanager
-def _writing(path: epath.Path) -> Iterator[None]:
+def writing(path: epath.Path) -> Iterator[None]:
+    """Reports whatever keeps `path` from being written."""
     failures = Exception if in_bucket(path) else OSError  # gcsfs has kinds of its own.
     try:
         yield
     except failures as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(
-            f"Cannot write {path}: {reason}. Check the free space and the permissions."
-        ) from error
+        raise UserError(f"Cannot write {path}: {reason(error)}. {access_advice(path)}") from error
 
 
 class Mirror:
@@ -104,10 +182,8 @@ def write_json(path: epath.Path, content: Any) -> None:
 
 
 def read_json(path: epath.Path, remedy: str) -> dict[str, Any]:
-    try:
+    with expecting_whole(path, remedy, ValueError):
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} is missing or damaged ({error}). {remedy}") from None
     if not isinstance(content, dict):
         raise UserError(f"{path} is damaged: it holds no JSON object. {remedy}")
     return content

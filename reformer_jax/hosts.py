@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from reformer_jax import streams
 from reformer_jax.errors import UserError
 
 _Result = TypeVar("_Result")
@@ -34,9 +35,15 @@ def joined(
         yield
         return
     _join(coordinator, processes, process_id, detect)
-    try:
+    with streams.native_output_to_stderr(), _leaving_on_error():
         if not is_leader():
             logging.getLogger("reformer_jax").setLevel(logging.ERROR)
+        yield
+
+
+@contextlib.contextmanager
+def _leaving_on_error() -> Iterator[None]:
+    try:
         yield
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -77,8 +84,9 @@ def _join(coordinator: str | None, processes: int | None, process_id: int | None
 
 def leave(status: int) -> NoReturn:
     """Ends this process now. Python's own exit would wait for threads and for hosts that may never come."""
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):  # Its reader may have gone.
+            stream.flush()
     # Hosts that all leave at once meet here, so that none takes another's exit for a crash.
     farewell = threading.Thread(target=jax.distributed.shutdown, daemon=True)
     farewell.start()

@@ -51,7 +51,7 @@ def find_model(folder: epath.PathLike) -> epath.Path:
         folder = _SHIPPED[folder]
     folder = files.as_path(folder)
     for candidate in (folder, folder / "model"):
-        if (candidate / CARD_FILE).exists():
+        if files.exists(candidate / CARD_FILE):
             return candidate
     problem = f"has no {CARD_FILE}" if folder.exists() else "does not exist"
     raise UserError(f"{folder} {problem}. Name a model folder, such as runs/joint-demo/model.")
@@ -111,7 +111,7 @@ def _field(name: str, value: Any, default: Any) -> Any:
 
 def _read_weights(path: epath.Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """The arrays, and the checksums of the card that they were saved with."""
-    try:
+    with files.expecting_whole(path, _REMEDY, ValueError, KeyError, safetensors.SafetensorError):
         data = path.read_bytes()
         weights = safetensors.numpy.load(data)
         # safetensors gives the metadata only of a local file.
@@ -120,8 +120,6 @@ def _read_weights(path: epath.Path) -> tuple[dict[str, np.ndarray], dict[str, st
         if saved and saved["arrays"] != _arrays_checksum(weights):
             raise ValueError("its checksum shows that it changed after it was saved")
         return weights, dict(saved.get("card", {}))
-    except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
-        raise UserError(f"{path} is missing or damaged ({error}). {_REMEDY}") from None
 
 
 def _check_arrays(path: epath.Path, card: Card, weights: dict[str, np.ndarray]) -> None:

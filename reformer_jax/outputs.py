@@ -4,11 +4,11 @@ import contextlib
 import os
 import re
 import shutil
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
+from reformer_jax import locks
 from reformer_jax.errors import UserError
 
 # By the versioned file that shows what a folder is: its name in messages, and the paths in it that are its own.
@@ -58,20 +58,19 @@ def claimed(path: Path, *, wait: float = 0, scratch: Path | None = None) -> Iter
     """
     scratch = scratch or path.with_name(f".{path.name}.writing")
     scratch.mkdir(parents=True, exist_ok=True)
+    refusal = f"another run is writing {path}. Wait for it, or give each its own output."
+    # A name of its own, so that a writer which was suspended and replaced cannot publish its successor's files.
+    stage = scratch / f"files-{uuid.uuid4().hex}"
     try:
-        lock = filelock.FileLock(scratch / "lock").acquire(timeout=wait)
-    except filelock.Timeout:
-        raise UserError(f"another run is writing {path}. Wait for it, or give each its own output.") from None
-    with lock:
-        try:
-            shutil.rmtree(scratch / "files", ignore_errors=True)
-            (scratch / "files").mkdir()
-            yield scratch / "files"
-        finally:
-            shutil.rmtree(scratch / "files", ignore_errors=True)
-            with contextlib.suppress(OSError):  # The next writer may be in already.
-                (scratch / "lock").unlink()
-                scratch.rmdir()
+        with locks.alone(scratch / "lease", refusal, wait):
+            for left in scratch.glob("files*"):
+                shutil.rmtree(left, ignore_errors=True)
+            stage.mkdir()
+            yield stage
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+        with contextlib.suppress(OSError):  # The next writer may be in already.
+            scratch.rmdir()
 
 
 @contextlib.contextmanager

@@ -4,10 +4,12 @@ import ctypes
 import importlib.util
 import os
 import platform as host
+import re
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.compilation_cache import compilation_cache
 
 from reformer_jax.errors import UserError
 
@@ -20,18 +22,31 @@ def cache_folder() -> Path:
 
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between runs, unless the user has chosen a place for them already."""
-    if getattr(jax.config, "jax_compilation_cache_dir", None) is None:
+    if jax.distributed.is_initialized() and jax.default_backend() == "gpu":
+        # GPU processes split autotuning among them, and wait for each other's share. Only process 0 writes the
+        # cache, so wherever the others cannot read it, it alone would skip compiling, and they would wait for ever.
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
+    elif getattr(jax.config, "jax_compilation_cache_dir", None) is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def matmul_dtype(precision: str, platform: str | None = None) -> jnp.dtype:
-    """The type of matmul inputs: "auto" is bfloat16 on an accelerator and float32 on a CPU."""
+    """The type of matmul inputs: "auto" is bfloat16 where the hardware has it, and float32 elsewhere."""
     if precision == "auto":
-        precision = "float32" if (platform or jax.default_backend()) == "cpu" else "bfloat16"
+        precision = "bfloat16" if _has_bfloat16(platform or jax.default_backend()) else "float32"
     if precision not in ("float32", "bfloat16"):
         raise UserError(f"There is no precision {precision!r}. Use auto, float32 or bfloat16.")
     return jnp.dtype(precision)
+
+
+def _has_bfloat16(platform: str) -> bool:
+    """NVIDIA's GPUs have it from compute capability 8.0, after the T4 and the V100. AMD's give a name there."""
+    if platform != "gpu":
+        return platform != "cpu"
+    capabilities = (str(getattr(device, "compute_capability", "")) for device in jax.devices())
+    return not any(re.fullmatch(r"[1-7]\.\d+", capability) for capability in capabilities)
 
 
 def compiler_options(platform: str) -> dict[str, str]:

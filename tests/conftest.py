@@ -43,7 +43,7 @@ def pytest_unconfigure():
 
 @pytest.fixture(autouse=True)
 def no_real_bucket(monkeypatch):
-    """A stand-in that has slipped must fail its test, before a cloud client looks for credentials or a host."""
+    """Without the `bucket` fixture a gs:// path must fail its test, before a client looks for credentials."""
     from etils.epath import backend
 
     def refuse(name):
@@ -51,6 +51,36 @@ def no_real_bucket(monkeypatch):
 
     monkeypatch.setenv("EPATH_USE_TF", "0")
     monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", refuse)
+
+
+@pytest.fixture(autouse=True)
+def quick_refusals(monkeypatch):
+    """Every holder of a lock is on this machine, so none has to expire."""
+    monkeypatch.setattr("reformer_jax.locks._PATIENCE_SECONDS", 0.3)
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    from tests.scale.bucket import Emulator
+
+    with Emulator() as running:
+        yield running
+
+
+@pytest.fixture
+def bucket(emulator, no_real_bucket, monkeypatch):
+    """gs://bucket, empty, for this process and its children."""
+    from etils.epath import backend
+
+    for name, value in emulator.environment().items():
+        monkeypatch.setenv(name, value)
+    import gcsfs
+
+    client = gcsfs.GCSFileSystem(token="anon", endpoint_url=emulator.url, skip_instance_cache=True)
+    monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", {"gcs": client}.__getitem__)
+    emulator.reset()
+    yield emulator
+    assert not emulator.strays, "a client asked for a metadata host or another server"
 
 
 @pytest.fixture(scope="session")

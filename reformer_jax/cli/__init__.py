@@ -12,7 +12,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from reformer_jax import __version__
+from reformer_jax import __version__, streams
 from reformer_jax.errors import UserError
 
 _COMMANDS = {
@@ -26,6 +26,7 @@ _COMMANDS = {
     "extract": "detect regions and features in photographs",
     "import": "turn a PyTorch checkpoint of a peer into a model folder",
     "compile": "compile every step for a TPU topology, without a TPU",
+    "doctor": "check this installation, and print what a bug report needs",
 }
 
 
@@ -49,9 +50,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.overrides = rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    _log_to_stderr()
+    with streams.forgiving_stderr():
+        _log_to_stderr()
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     try:
-        return args.run(args) or 0
+        status = args.run(args) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # As under `| head`.
+        streams.discard(sys.stdout)
+        return 141
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -69,3 +80,5 @@ def _log_to_stderr() -> None:
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    # It logs the traceback of each error that it raises.
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=["auto", "float32", "bfloat16"],
         default="auto",
-        help="auto is bfloat16 on a TPU or GPU",
+        help="auto is bfloat16 on a TPU, or a GPU that has it",
     )
     parser.add_argument("--no-java", action="store_true", help="leave out METEOR and SPICE, which are slow")
     parser.add_argument("--json", action="store_true", help="print one JSON object")

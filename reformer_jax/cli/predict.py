@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=["auto", "float32", "bfloat16"],
         default="auto",
-        help="auto is bfloat16 on a TPU or GPU",
+        help="auto is bfloat16 on a TPU, or a GPU that has it",
     )
     add(
         "--sizes",

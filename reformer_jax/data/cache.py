@@ -6,10 +6,9 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
-import filelock
 import numpy as np
 
-from reformer_jax import runtime
+from reformer_jax import locks, runtime
 from reformer_jax.errors import UserError
 
 
@@ -23,7 +22,7 @@ def cached_arrays(kind: str, key: Any, build: Callable[[], dict[str, np.ndarray]
     folder = runtime.cache_folder() / kind / digest(key)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_suffix(".lock")):
+        with locks.in_turn(folder.with_suffix(".lease")):
             try:
                 names = json.loads((folder / "names.json").read_text())
                 return {name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in names}

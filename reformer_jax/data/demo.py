@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
 import numpy as np
 from jaxtyping import Float
 
-from reformer_jax import runtime
+from reformer_jax import locks, runtime
 from reformer_jax.data.records import write_dataset
 from reformer_jax.scene import Relation, Scene
 
@@ -34,7 +33,7 @@ def demo_folders() -> tuple[Path, Path]:
     """Packed graph and caption data. As in real life, they share no image and the second has no graphs."""
     folder = runtime.cache_folder() / f"demo-{_VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / "lock"):
+    with locks.in_turn(folder / ".lease"):
         if not (folder / "graphs").exists():
             write_dataset(folder / "graphs", (scene.replace(captions=()) for scene in generate(seed=0)))
         if not (folder / "captions").exists():

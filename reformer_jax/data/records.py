@@ -14,13 +14,14 @@ from array_record.python.array_record_module import ArrayRecordReader
 from etils import epath
 from jaxtyping import Bool, Int
 
+from reformer_jax import files
 from reformer_jax.data import example, layout
 from reformer_jax.data.writing import write_dataset
 from reformer_jax.errors import UserError
-from reformer_jax.files import as_path
 from reformer_jax.scene import Scene, split_name
 
 __all__ = ["Dataset", "Split", "write_dataset"]
+_REMEDY = "Copy the whole folder again, or pack it again."
 
 
 class Dataset:
@@ -36,8 +37,11 @@ class Dataset:
     """
 
     def __init__(self, folder: epath.PathLike) -> None:
-        self.path = as_path(folder)
-        try:
+        self.path = files.as_path(folder)
+        if not files.exists(self.path / layout.MANIFEST):
+            problem = "is not a packed data set" if files.exists(self.path) else "does not exist"
+            raise UserError(f"{self.path} {problem}. Name a folder that `reformer-jax pack OUT ...` wrote.")
+        with files.expecting_whole(self.path / layout.MANIFEST, _REMEDY, ValueError, KeyError, TypeError):
             manifest = json.loads((self.path / layout.MANIFEST).read_text())
             if manifest["format_version"] > layout.FORMAT_VERSION:
                 raise UserError(
@@ -49,15 +53,6 @@ class Dataset:
             self.feature_dim: int = manifest["feature_dim"]
             self.feature_source: str | None = manifest["feature_source"]
             self.notes: tuple[str, ...] = tuple(manifest["notes"])
-        except (FileNotFoundError, NotADirectoryError):
-            problem = "is not a packed data set" if self.path.exists() else "does not exist"
-            raise UserError(
-                f"{self.path} {problem}. Name a folder that `reformer-jax pack OUT ...` wrote."
-            ) from None
-        except UserError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise _damaged(self.path / layout.MANIFEST, error) from None
         self.splits = tuple(self._lengths)
 
     def split(self, name: str) -> "Split":
@@ -148,10 +143,8 @@ class Split:
     @functools.cached_property
     def _counts(self) -> np.ndarray:
         path = self.dataset.path / layout.counts_file(self.dataset.fingerprint, self.name)
-        try:
+        with files.expecting_whole(path, _REMEDY, ValueError, EOFError):
             return np.load(io.BytesIO(path.read_bytes()), allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            raise _damaged(path, error) from None
 
     @functools.cached_property
     def _records(self) -> ArrayRecordReader:
@@ -159,13 +152,16 @@ class Split:
 
     def _open(self, file_name: Any) -> ArrayRecordReader:
         path = self.dataset.path / file_name(self.dataset.fingerprint, self.name)
-        try:
+        with files.expecting_whole(path, _REMEDY, RuntimeError):
             options = "readahead_buffer_size:0,max_parallelism:0"
             reader = ArrayRecordReader(os.fspath(path), options, file_reader_buffer_size=2**15)
+            if (
+                not reader.ok()
+            ):  # It tells why only on closing, and in a bucket not whether the file is there.
+                path.stat()
+                reader.close()
             if reader.num_records() != self._length:
                 raise RuntimeError(f"it has {reader.num_records()} of {self._length} records")
-        except RuntimeError as error:
-            raise _damaged(path, error) from None
         return reader
 
     def _stream(self, reader: ArrayRecordReader, step: int) -> Iterator[Scene]:
@@ -173,14 +169,6 @@ class Split:
             yield from self._decode(reader, list(range(start, min(start + step, self._length))))
 
     def _decode(self, reader: ArrayRecordReader, indices: list[int]) -> list[Scene]:
-        try:
+        with files.expecting_whole(f"{self.dataset.path} (split {self.name})", _REMEDY, RuntimeError):
             records = reader.read(indices) if indices else []
-        except RuntimeError as error:
-            raise _damaged(f"The split {self.name!r} of {self.dataset.path}", error) from None
         return [example.decode(record, self.dataset.feature_dim) for record in records]
-
-
-def _damaged(what: object, error: Exception) -> UserError:
-    return UserError(
-        f"{what} is missing or damaged ({error}). Copy the whole folder again, or pack it again."
-    )

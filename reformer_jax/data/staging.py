@@ -9,7 +9,7 @@ from pathlib import Path
 
 from etils import epath
 
-from reformer_jax import outputs
+from reformer_jax import files, outputs
 from reformer_jax.data import layout
 from reformer_jax.errors import UserError
 
@@ -23,11 +23,13 @@ def staged(folder: epath.Path) -> Iterator[Path]:
         raise UserError(
             f"{folder}: ArrayRecord reads only local folders and gs:// buckets. Name one of those."
         )
-    _refuse_foreign(folder)
+    with files.reading(folder):
+        _refuse_foreign(folder)
     with _scratch(folder) as stage:
         yield stage
         if _in_bucket(folder):
-            _publish(stage, folder)
+            with files.writing(folder):
+                _publish(stage, folder)
             return
         for file in stage.iterdir():
             with open(file, "rb") as written:

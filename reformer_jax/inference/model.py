@@ -25,7 +25,7 @@ def load(
 ) -> "Model":
     """Opens a model folder, or with no path the model that ships with the package.
 
-    `precision` is that of matmul inputs: "float32", "bfloat16", or "auto" for bfloat16 on a TPU or GPU.
+    `precision` is that of matmul inputs: "float32", "bfloat16", or "auto" for bfloat16 where the chip has it.
     `classes` names what the detector looks for in photographs.
     """
     return Model(Describer(*open_model(path), precision, classes=classes))

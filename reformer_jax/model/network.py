@@ -76,4 +76,5 @@ def _name(path: tuple) -> str:
 
 
 def _flat(state: nnx.State) -> Weights:
-    return {_name(path): variable.get_value() for path, variable in nnx.to_flat_state(state)}
+    # As a pytree, which is the one way to a variable's shape-only value that every Flax has.
+    return {_name(path): jax.tree.leaves(variable)[0] for path, variable in nnx.to_flat_state(state)}

@@ -49,10 +49,22 @@ def start(
         _limits(role, stage)
 
 
-def stage_result(name: str, result: dict[str, Any]) -> None:
+def stage_result(name: str, result: dict[str, Any], is_new: bool) -> None:
     scores = ", ".join(f"{key} {result['val'][key]:.1f}" for key in _HEADLINE if key in result["val"])
     _logger.info(
-        "%s: keeping step %d%s", name, result["best_step"], f" (validation: {scores})" if scores else ""
+        "%s: %s step %d%s",
+        name,
+        "keeping" if is_new else "finished earlier, and kept",
+        result["best_step"],
+        f" (validation: {scores})" if scores else "",
+    )
+
+
+def nothing_to_train(workdir: epath.Path) -> None:
+    _logger.warning(
+        "Nothing was trained: the run in %s had already finished. Give a stage more epochs or steps to go on, "
+        "or use another --workdir to start again.",
+        workdir,
     )
 
 

@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import json
 import logging
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,15 +20,11 @@ from jaxtyping import PyTree
 from reformer_jax import files, hosts
 from reformer_jax.errors import UserError
 from reformer_jax.model.network import Weights
+from reformer_jax.training import echoes
 from reformer_jax.training.step import State
 
 _logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
-# Failures of the machine or the network, which say nothing about the files.
-_PASSING = re.compile(
-    "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED"
-    r"|^(Memory|Permission|Timeout|Connection\w*|Http)Error"
-)
 
 
 @dataclasses.dataclass
@@ -47,7 +42,7 @@ def saved_steps(folder: epath.Path) -> list[int]:
     """Of the saves that finished, newest first. On a disk those are renamed; in a bucket they get a mark."""
     steps = [path for path in files.children(folder) if path.name.isdigit()]
     if files.in_bucket(folder):
-        steps = [path for path in steps if (path / "commit_success.txt").exists()]
+        steps = [path for path in steps if files.exists(path / "commit_success.txt")]
     return sorted((int(path.name) for path in steps), reverse=True)
 
 
@@ -55,6 +50,7 @@ class Checkpoints:
     """Saves in the background, keeps the newest few, and restores onto any mesh."""
 
     def __init__(self, folder: epath.Path, keep: int) -> None:
+        echoes.silence()
         self._folder, self._keep = folder, keep
         self._saver = ocp.AsyncCheckpointer(
             ocp.CompositeCheckpointHandler(),
@@ -146,8 +142,8 @@ class Checkpoints:
             yield
         except Exception as error:
             raise UserError(
-                f"Saving a checkpoint in {self._folder} failed: {_reason(error)}. Earlier ones are intact. "
-                "Check the free space and the permissions, then run the same command."
+                f"Saving a checkpoint in {self._folder} failed: {files.reason(error)}. Earlier ones are "
+                f"intact. {files.access_advice(self._folder)} Then run the same command."
             ) from error
 
 
@@ -162,19 +158,15 @@ def _damage_shared(path: epath.Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file.
-        causes = filter(None, (error, error.__cause__))
-        failure = any(_PASSING.search(repr(cause)) for cause in causes), _reason(error)
+        failure = files.is_out_of_reach(error), files.reason(error)
     if failures := list(filter(None, hosts.gather(failure))):
         is_passing, reason = max(failures)
         if is_passing:
             raise UserError(
-                f"Cannot read {path} now ({reason}). Nothing was removed: run the same command again."
+                f"Cannot read {path} now ({reason}). Nothing was removed. {files.access_advice(path)} "
+                "Then run the same command."
             )
         raise _Damaged(reason)
-
-
-def _reason(error: Exception) -> str:
-    return (str(error).strip() or repr(error)).splitlines()[0][:300]
 
 
 def _names(state: State) -> list[str]:

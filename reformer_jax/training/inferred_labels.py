@@ -56,7 +56,8 @@ def inferred_labels(
 
 def _read(path: epath.Path, images: int) -> PairTargets | None:
     try:
-        targets = PairTargets(**safetensors.numpy.load(path.read_bytes()))
+        with files.reading(path):
+            targets = PairTargets(**safetensors.numpy.load(path.read_bytes()))
     except (OSError, TypeError, safetensors.SafetensorError):
         return None
     return targets if len(targets.pairs) == images else None

@@ -79,7 +79,8 @@ class MetricsLog:
 
     def _read(self) -> dict[tuple[int, int], dict[str, Any]]:
         # A line without its newline was cut off by a kill, after the last checkpoint.
-        texts = self._path.read_bytes().split(b"\n")[:-1] if self._path.exists() else []
+        with files.reading(self._path):
+            texts = self._path.read_bytes().split(b"\n")[:-1] if self._path.exists() else []
         try:
             lines = [json.loads(text) for text in texts if text.strip()]
             return {(STAGES.index(line["stage"]), int(line["step"])): line for line in lines}

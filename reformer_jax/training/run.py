@@ -93,6 +93,7 @@ class Run:
         self._glove_labels = [name for name in labels if name_vector(name, self._glove) is not None]
         self.stages = self._plan({})
         check_held_out(self.stages, config.report_split)
+        self.has_trained = False
         self._stop = StopRequest()
         self._inferred: PairTargets | None = None
 
@@ -116,7 +117,8 @@ class Run:
             for stage in self.stages:
                 teacher = teacher or (model if stage.keeps_graph else None)
                 model, results["stages"][stage.name] = self._stage(folder, stage, model, teacher)
-                announce.stage_result(stage.name, results["stages"][stage.name])
+            if not self.has_trained:
+                announce.nothing_to_train(self.workdir)
             assert model is not None
             hosts.on_leader(lambda: save_model(self.workdir / "model", model.card, model.weights))
             results |= self._held_out_scores(model)
@@ -162,6 +164,7 @@ class Run:
         config, model_folder = self.config, self.workdir / stage.name / "model"
         parent = "".join(model.digest for model in (previous, teacher) if model)
         if result := hosts.on_leader(lambda: folder.open_stage(stage, parent)):
+            announce.stage_result(stage.name, result, is_new=False)
             card, weights = load_model(model_folder)
             return _Trained(card, weights, weights_digest(weights)), result
 
@@ -195,6 +198,8 @@ class Run:
         hosts.on_leader(lambda: folder.reopen_stage(stage.name))
         hosts.on_leader(lambda: save_model(model_folder, stage.card, weights))
         hosts.on_leader(lambda: folder.close_stage(stage.name, finished))
+        announce.stage_result(stage.name, finished, is_new=True)
+        self.has_trained = True
         return _Trained(stage.card, weights, weights_digest(weights)), finished
 
     def _inferred_labels(self, teacher: _Trained, stage: Stage) -> PairTargets:

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C: noted when they come, and acted on where the state can be saved."""
+"""SIGTERM, Ctrl-C and a closed terminal: noted when they come, and acted on where the state can be saved."""
 
 import contextlib
 import signal
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from reformer_jax import hosts
+from reformer_jax import hosts, streams
 
 _Result = TypeVar("_Result")
 _POLL_SECONDS = 0.5
@@ -26,12 +26,14 @@ class Stopped(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def handled_by(handler: Any) -> Iterator[None]:
-    """Gives both signals to `handler`. Only the main thread can."""
+    """Gives the signals to `handler`. Only the main thread can."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # Respects nohup.
+    numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if is_main else []
     before = {number: signal.signal(number, handler) for number in numbers}
     try:
-        yield
+        with streams.forgiving_stderr():  # Or a progress bar would raise before the state is saved.
+            yield
     finally:
         for number, earlier in before.items():
             signal.signal(number, signal.SIG_DFL if earlier is None else earlier)

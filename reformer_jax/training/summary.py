@@ -26,7 +26,8 @@ def summary(run: Run, results: dict[str, Any]) -> str:
     describer, gallery = Describer(*open_model(model)), Gallery(html=page)
     for scene, found in describer.stream(scenes, beam=None, batch_size=_DRAWN):
         if len(gallery) < _PRINTED:
-            parts.append(as_text(found, *scene.captions[:1]))
+            parts.append(as_text(found, next(iter(scene.captions), None), describer.card.min_confidence))
         gallery.add(describer.explain(scene, found, photo=None), *scene.captions[:1])
     gallery.finish()
-    return "\n\n".join([*parts, f"The model is in {model}\nPictures of these examples are in {page}"])
+    age = "" if run.has_trained else ", unchanged: this run had already finished"
+    return "\n\n".join([*parts, f"The model is in {model}{age}\nPictures of these examples are in {page}"])

@@ -14,6 +14,7 @@ from reformer_jax.config import STAGES, Config, flatten
 from reformer_jax.errors import UserError
 from reformer_jax.model.network import Weights
 from reformer_jax.model_folder import CARD_FILE, WEIGHTS_FILE
+from reformer_jax.provenance import code_version
 from reformer_jax.training.checkpoints import saved_steps
 from reformer_jax.training.plan import VOCABULARIES, Stage, Vocabularies
 
@@ -42,6 +43,12 @@ def weights_digest(weights: Weights) -> str:
     return digest.hexdigest()[:16]
 
 
+def _code_history(run: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each version of the code that has been started on the folder, oldest first."""
+    history, now = run.get("code", [{"release": run.get("release")}] if run else []), code_version()
+    return history if history[-1:] == [now] else [*history, now]
+
+
 @dataclasses.dataclass(frozen=True)
 class Workdir:
     """All hosts call `check_shared`. Only the leading one calls the rest."""
@@ -56,13 +63,14 @@ class Workdir:
             steps: Of each stage that will run.
         """
         record, settings, started = self.path / "run.json", dataclasses.asdict(config), self._started()
-        if started or record.exists():
+        run: dict[str, Any] = {}
+        if started or files.exists(record):
             run = files.read_json(record, _REMEDY)
             files.check_version(record, run, FORMAT_VERSION)
         elif taken := [
             name
             for name in ("config.json", "metrics.jsonl", "results.json", "model")
-            if (self.path / name).exists()
+            if files.exists(self.path / name)
         ]:
             raise UserError(
                 f"{self.path} is not a work folder, and its {taken[0]} would be overwritten. "
@@ -79,17 +87,15 @@ class Workdir:
                     f"{self.path} holds a different run: {'; '.join(differences)}. Resume it with its own "
                     f"settings (config.json), or use another --workdir, with --config.init_from to build on it."
                 )
-        files.write_json(
-            record,
-            {"format_version": FORMAT_VERSION, "release": __version__, "inputs": inputs, "config": settings},
-        )
+        about = {"format_version": FORMAT_VERSION, "release": __version__, "code": _code_history(run)}
+        files.write_json(record, about | {"inputs": inputs, "config": settings})
         files.write_json(self.path / "config.json", settings)
 
     def check_shared(self) -> None:
         """Refuses a folder that some host does not see, as with a path on each host's own disk."""
         for _ in range(_VISIBLE_WITHIN_SECONDS):
             files.refresh(self.path)
-            seen = hosts.gather((self.path / "run.json").exists())
+            seen = hosts.gather(files.exists(self.path / "run.json"))
             if all(seen):
                 return
             time.sleep(1)
@@ -115,7 +121,7 @@ class Workdir:
             names = {kind: getattr(stage.card, kind) for kind in VOCABULARIES}
             files.write_json(folder / "origin.json", {"parent": parent, "names": names})
         result = self._result(stage.name)
-        has_model = all((folder / "model" / name).exists() for name in (CARD_FILE, WEIGHTS_FILE))
+        has_model = all(files.exists(folder / "model" / name) for name in (CARD_FILE, WEIGHTS_FILE))
         if result and result["steps"] == stage.steps and has_model:
             return result
         if result and not saved_steps(folder / "checkpoints"):
@@ -138,9 +144,10 @@ class Workdir:
             self.path / stage,
             self.path / stage / f"model-from-{self._origin(stage)['parent'][:8]}",
         )
-        if (folder / "model" / CARD_FILE).exists() and not (aside / CARD_FILE).exists():
+        if files.exists(folder / "model" / CARD_FILE) and not files.exists(aside / CARD_FILE):
             for name in (WEIGHTS_FILE, CARD_FILE):
-                files.write_whole(aside / name, (folder / "model" / name).read_bytes())
+                with files.expecting_whole(folder / "model" / name, _REMEDY):
+                    files.write_whole(aside / name, (folder / "model" / name).read_bytes())
             _logger.warning("Its earlier model is kept in %s.", aside)
 
     def _origin(self, stage: str) -> dict[str, Any]:
@@ -148,7 +155,7 @@ class Workdir:
 
     def _result(self, stage: str) -> dict[str, Any] | None:
         path = self.path / stage / "result.json"
-        return files.read_json(path, "Remove it, and run again.") if path.exists() else None
+        return files.read_json(path, "Remove it, and run again.") if files.exists(path) else None
 
     def _has_work(self, stage: str) -> bool:
         return bool(saved_steps(self.path / stage / "checkpoints") or self._result(stage))
@@ -161,7 +168,7 @@ class Workdir:
         for place, stage in enumerate(STAGES[: STAGES.index(started[-1])]):
             if stage in started and stage not in steps and steps.keys() & STAGES[place:]:
                 differences.append(f"{stage} was trained, and is now skipped")
-            elif stage in steps and not (self.path / stage / "origin.json").exists():
+            elif stage in steps and not files.exists(self.path / stage / "origin.json"):
                 differences.append(f"{stage} was skipped, and would now replace what came after it")
         for stage in (stage for stage in started if stage in steps):
             saved = saved_steps(self.path / stage / "checkpoints")

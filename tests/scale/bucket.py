@@ -1,97 +1,110 @@
-"""A stand-in for gs://, with the habits of a bucket under gcsfs. It opens no connection.
+"""An emulator of Cloud Storage on loopback, and the settings that point each of our four clients at it."""
 
-It has no folders, renames or appends. An upload appears when it closes, and listings are kept until this
-process writes. Objects are local files, which TensorStore and ArrayRecord are pointed at.
-"""
+import http.server
+import re
+import threading
+from urllib.parse import unquote
 
-import io
-import os
-import socket
-
-import fsspec
-from array_record.python.array_record_module import ArrayRecordReader
-from etils.epath import backend
-from orbax.checkpoint._src.path import gcs_utils
-
-from reformer_jax.data import records
+from gcp_storage_emulator import server
+from gcp_storage_emulator.handlers import buckets
+from gcp_storage_emulator.storage import Storage
 
 
-class Bucket(fsspec.AbstractFileSystem):
-    protocol, cachable = "gs", False
+class Emulator(http.server.ThreadingHTTPServer):
+    """Holds the bucket `bucket`.
 
-    def __init__(self, root):
-        super().__init__()
-        self.root = root
+    Attributes:
+        failing: A pattern and an HTTP status, for the requests ("GET /path") that must fail.
+        strays: Requests that were meant for a metadata host or, through the proxy, for any other server.
+    """
 
-    def local(self, path):
-        return self.root / self._strip_protocol(os.fspath(path))
+    request_queue_size = 128
 
-    def ls(self, path, detail=True, **_):
-        path = self._strip_protocol(path)
-        listing = self.dircache.get(path) or [self._entry(child) for child in self.local(path).glob("*")]
-        if not (listing := list(filter(None, listing))):
-            raise FileNotFoundError(path)
-        self.dircache[path] = listing
-        return listing if detail else [entry["name"] for entry in listing]
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.turn = threading.Lock()
+        self.reset()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def info(self, path, **_):
-        if entry := self._entry(self.local(path)):
-            return entry
-        raise FileNotFoundError(path)
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
 
-    def _entry(self, local):
-        name = local.relative_to(self.root).as_posix()
-        if local.is_file():
-            return {"name": name, "type": "file", "size": local.stat().st_size}
-        has_objects = any(names for _, _, names in os.walk(local))
-        return {"name": name, "type": "directory", "size": 0} if has_objects else None
+    def handle_error(self, *_):
+        """Tests kill clients in mid-request."""
 
-    def invalidate_cache(self, path=None):
-        self.dircache.clear()
+    def reset(self):
+        self.storage, self.failing, self.strays = Storage(use_memory_fs=True), None, []
+        buckets.create_bucket("bucket", self.storage)
 
-    def _open(self, path, mode="rb", **_):
-        if mode == "rb":
-            return io.BytesIO(self.local(path).read_bytes())
-        assert mode == "wb", "a bucket's objects cannot be appended to"
-        bucket = self
+    def environment(self):
+        host = self.url.removeprefix("http://")
+        return {
+            "STORAGE_EMULATOR_HOST": self.url,  # gcsfs and google-cloud-storage
+            "FSSPEC_GCS": '{"token": "anon"}',
+            "CLOUD_STORAGE_EMULATOR_ENDPOINT": self.url,  # ArrayRecord
+            "TENSORSTORE_GCS_HTTP_URL": self.url,
+            "TENSORSTORE_GCS_HTTP_VERSION": "v1",
+            "TENSORSTORE_GCS_BACKEND": "gcs",  # Or Orbax would ask Google what kind of bucket it is.
+            "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+            # No client may find the developer's credentials, or look for a cloud's.
+            "GOOGLE_APPLICATION_CREDENTIALS": "/dev/null/none",
+            "NO_GCE_CHECK": "true",
+            "GCSFS_NO_TELEMETRY": "1",
+            # One that does so anyway ends up here too.
+            **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"), host),
+            **dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), self.url),
+            "no_proxy": "127.0.0.1",
+        }
 
-        class Upload(io.BytesIO):
-            def close(self):
-                if not self.closed:
-                    bucket.local(path).parent.mkdir(parents=True, exist_ok=True)
-                    bucket.local(path).write_bytes(self.getvalue())
-                    bucket.invalidate_cache()
-                super().close()
+    def read(self, name):
+        return self.storage.get_file("bucket", name)
 
-        return Upload()
+    def names(self):
+        return set(self.storage.objects.get("bucket", ()))
 
-    def _rm(self, path):
-        if not self.local(path).is_dir():
-            self.local(path).unlink()
-        self.invalidate_cache()
-
-    def mv(self, *_, **__):
-        raise AssertionError("a bucket's objects cannot be renamed")
+    def download(self, prefix, folder):
+        for name in self.names():
+            if name.startswith(f"{prefix}/") and not name.endswith("/"):
+                path = folder / name.removeprefix(f"{prefix}/")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(self.read(name))
+        return folder
 
 
-def install(monkeypatch, root):
-    """Each patch fails if a library has moved its target, so nothing can slip through to a real bucket."""
-    bucket = Bucket(root)
+class _Handler(server.RequestHandler):
+    def __init__(self, request, address, emulator):
+        super().__init__(emulator.storage, request, address, emulator)
 
-    def refuse(*_):
-        raise AssertionError("a connection was opened")
+    def parse_request(self):
+        if not super().parse_request():
+            return False
+        if self.headers.get("Expect"):  # An HTTP/1.0 server would leave curl waiting for a second.
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self.path = self.path.removeprefix(self.server.url)  # Some builds of curl ignore no_proxy.
+        request, failing = f"{self.command} {unquote(self.path)}", self.server.failing
+        if not self.path.startswith("/") or "computeMetadata" in self.path:
+            self.server.strays.append(request)
+            return self._refuse(404)
+        if failing and re.search(failing[0], request):
+            return self._refuse(failing[1])
+        with self.server.turn:
+            server.Router(self).handle(self.command)
+        return False  # It has been answered.
 
-    def key_value_store(path):
-        return {"driver": "file", "path": str(bucket.local(path))}
+    def _refuse(self, status):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        response = server.Response(self)
+        response.status = http.HTTPStatus(status)
+        response.json({"error": {"code": status, "message": "The emulator says no"}})
+        response.close()
+        return False
 
-    monkeypatch.setenv("EPATH_USE_TF", "0")
-    monkeypatch.setattr(socket.socket, "connect", refuse)
-    monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", {"gcs": bucket}.__getitem__)
-    monkeypatch.setattr(gcs_utils, "_get_bucket_info", lambda _: gcs_utils._BucketInfo())
-    monkeypatch.setattr(gcs_utils, "get_kvstore_for_gcs", key_value_store)
-    monkeypatch.setattr(
-        records,
-        "ArrayRecordReader",
-        lambda path, *rest, **options: ArrayRecordReader(str(bucket.local(path)), *rest, **options),
-    )
-    return bucket
+    def end_headers(self):
+        """Cloud Storage names the generation of what it sends. TensorStore needs that, and the emulator omits it."""
+        if match := re.search(r"/b/bucket/o/([^?]+)\?.*alt=media", self.path):
+            about = self.storage.objects.get("bucket", {}).get(unquote(match[1]), {})
+            for name in {"generation", "metageneration"} & about.keys():
+                self.send_header(f"x-goog-{name}", about[name])
+        super().end_headers()

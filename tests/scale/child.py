@@ -17,7 +17,18 @@ def fail():
     raise OSError("this host cannot read it")
 
 
+def lose_terminal():
+    """As when ssh drops: nobody reads either stream, and a hangup arrives."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    os.dup2(writer, 1)
+    os.dup2(writer, 2)
+    print("progress", file=sys.stderr, flush=True)
+    os.kill(os.getpid(), signal.SIGHUP)
+
+
 MISHAPS = {
+    "hangup": lose_terminal,
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "term": lambda: os.kill(os.getpid(), signal.SIGTERM),
     "ctrl-c and hang": lambda: (os.kill(os.getpid(), signal.SIGINT), time.sleep(3600)),
@@ -44,7 +55,7 @@ def reach(moment):
 
 def note_read(split, indices):
     if split.name == "train" and len(indices) <= 8:  # Not the one sample that standardises features.
-        print(f"read {len(indices)} images", flush=True)
+        print(f"read {len(indices)} images", file=sys.stderr, flush=True)
     return ""
 
 

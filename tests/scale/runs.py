@@ -1,5 +1,6 @@
 """Starting real processes, and comparing what runs leave behind."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -35,10 +36,17 @@ def finish(process):
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
-def on_two_hosts(arguments, mishaps=("", ""), devices=1, second_also=()):
+@contextlib.contextmanager
+def closed_port():
+    """One of ours, on which nothing listens."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        cluster = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
+        yield probe.getsockname()[1]
+
+
+def on_two_hosts(arguments, mishaps=("", ""), devices=1, second_also=()):
+    with closed_port() as port:
+        cluster = [f"--coordinator=127.0.0.1:{port}", "--processes=2"]
     processes = [
         start([*arguments, *cluster, f"--process-id={host}", *(second_also * host)], mishaps[host], devices)
         for host in range(2)
@@ -76,9 +84,9 @@ def assert_same_run(workdir, reference):
     assert untimed(workdir) == untimed(reference)
 
 
-def assert_close_run(workdir, reference):
+def assert_close_run(workdir, reference, steps=None):
     """Every loss, reward and validation score of every step."""
-    for line, expected in zip(untimed(workdir), untimed(reference), strict=True):
+    for line, expected in zip(untimed(workdir), untimed(reference)[:steps], strict=True):
         assert line.pop("stage") == expected.pop("stage")
         assert line == pytest.approx(expected, abs=1e-4, rel=1e-4)
         assert line["loss"] == pytest.approx(expected["loss"], abs=1e-4, rel=0)

@@ -1,6 +1,9 @@
 import contextlib
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -95,3 +98,33 @@ def test_a_passing_failure_is_not_taken_for_damage(error, saved, tmp_path, monke
     with pytest.raises(UserError, match="Nothing was removed"), opened(copy):
         pass
     assert (copy / "10").exists()
+
+
+TROUBLE = """
+import gc, pathlib, resource, sys, time
+from tests.scale.test_checkpoints import *
+import tests.scale.test_checkpoints as module
+weights = {f"kernel{number}": np.random.rand(64, 64).astype(np.float32) for number in range(40)}
+many = Placement.of().put_state(State(np.asarray(0, np.int32), weights, ()))
+module.state, folder = lambda _: many, pathlib.Path(sys.argv[1])
+with opened(folder) as (checkpoints, _):
+    for step in (1, 2):
+        checkpoints.save(many, many.weights, Progress(step))
+shutil.rmtree(folder / "2/arrays/d")
+try:
+    with opened(folder) as (checkpoints, _):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        checkpoints.save(many, many.weights, Progress(3))
+except UserError as error:
+    print(error, file=sys.stderr)
+time.sleep(0.5), gc.collect()
+"""
+
+
+def test_damage_and_a_full_disk_take_one_line_each(tmp_path):
+    """With many arrays, so that others are in flight when the first fails."""
+    command, root = [sys.executable, "-c", TROUBLE, tmp_path], Path(__file__).parents[2]
+    lines = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stderr.splitlines()
+    assert len(lines) == 2, "\n".join(lines)
+    assert "2 is damaged" in lines[0]
+    assert lines[1].startswith("Saving a checkpoint") and "File too large" in lines[1]

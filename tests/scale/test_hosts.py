@@ -15,20 +15,16 @@ SMALL_BATCHES = "start=small batches"  # So that both hosts get images, and the 
 ONLY_RELATIONS = {"captions.steps": 0, "scst.steps": 0, "mesh.fsdp": 2}
 
 
-def assert_resumes_on_one_device(finished, tiny_data, tiny_run, copy):
-    reformer_jax.train(tiny.config(tiny_data, **runs.NO_REPORT), runs.rewound(finished, copy, "scst"))
-    runs.assert_close_run(copy, tiny_run)
-
-
-def test_eight_devices(tiny_data, tiny_run, tmp_path):
-    workdir = tmp_path / "run"
-    command = runs.training(tiny_data, workdir, **runs.NO_REPORT, **{"mesh.fsdp": 2})
+@pytest.mark.parametrize("stages", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_eight_devices(stages, tiny_data, tiny_run, tmp_path):
+    """Two hosts run all stages on a mesh, below."""
+    skipped = {f"{stage}.steps": 0 for stage in runs.STAGES[stages:]}
+    command = runs.training(tiny_data, tmp_path, **runs.NO_REPORT, **skipped, **{"mesh.fsdp": 2})
     result = runs.finish(runs.start(command, SMALL_BATCHES, devices=8))
     assert result.returncode == 0, result.stderr
     assert "mesh data 4 x fsdp 2" in result.stderr
-    runs.assert_close_run(workdir, tiny_run)
-    assert "fsdp" in (workdir / "scst/checkpoints/10/arrays/_sharding").read_text()
-    assert_resumes_on_one_device(workdir, tiny_data, tiny_run, tmp_path / "copy")
+    runs.assert_close_run(tmp_path, tiny_run, steps=10 * stages)
+    assert "fsdp" in (tmp_path / "relations/checkpoints/10/arrays/_sharding").read_text()
 
 
 def test_two_hosts_through_a_signal_a_death_and_damage_that_one_sees(tiny_data, tiny_run, tmp_path):
@@ -40,7 +36,7 @@ def test_two_hosts_through_a_signal_a_death_and_damage_that_one_sees(tiny_data, 
 
     first, second = attempt("step 3 of relations=term")
     assert (first.returncode, second.returncode) == (143, 143), first.stderr + second.stderr
-    assert [set(re.findall(r"read (\d+) images", host.stdout)) for host in (first, second)] == [{"4"}, {"4"}]
+    assert [set(re.findall(r"read (\d+) images", host.stderr)) for host in (first, second)] == [{"4"}, {"4"}]
     assert {path.name for path in (workdir / "relations/checkpoints").iterdir()} == {"4", "6"}
 
     first, second = attempt("restoring=fail,inferring labels=kill")
@@ -50,9 +46,12 @@ def test_two_hosts_through_a_signal_a_death_and_damage_that_one_sees(tiny_data, 
 
     first, second = attempt("")
     assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
-    assert "The model is in" in first.stdout and "The model is in" not in second.stdout
+    assert "The model is in" in first.stdout and second.stdout == ""
     runs.assert_close_run(workdir, tiny_run)
-    assert_resumes_on_one_device(workdir, tiny_data, tiny_run, tmp_path / "copy")
+
+    on_one_device = runs.rewound(workdir, tmp_path / "copy", "scst")
+    reformer_jax.train(tiny.config(tiny_data, **runs.NO_REPORT), on_one_device)
+    runs.assert_close_run(on_one_device, tiny_run)
 
 
 def test_two_hosts_evaluate_each_image_once(tiny_data, tiny_run):
@@ -61,8 +60,8 @@ def test_two_hosts_evaluate_each_image_once(tiny_data, tiny_run):
     assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
     alone = json.loads((tiny_run / "results.json").read_text())["test"]
     expected = {name: score for name, score in alone.items() if name.startswith("predcls/")}
-    assert json.loads(first.stdout.splitlines()[-1]) == pytest.approx(expected)
-    assert "predcls" not in second.stdout
+    assert json.loads(first.stdout) == pytest.approx(expected)
+    assert second.stdout == ""
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ def test_kills_and_signals_at_the_worst_moments_change_no_bit(tiny_data, tiny_ru
         return result.stderr
 
     assert "The same command resumes" in attempt("compiling=ctrl-c and hang", 130)
-    assert "stopping after step 4" in attempt("step 1 of relations=term", 143)
+    attempt("step 1 of relations=hangup", 129)
     assert "resuming from step 4" in attempt("saving 10=kill", -signal.SIGKILL)
     assert "resuming from step 8" in attempt("relations/model/model.json=kill", -signal.SIGKILL)
     attempt("inferring labels=kill", -signal.SIGKILL)

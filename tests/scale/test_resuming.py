@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,7 +30,7 @@ def train(tiny_data):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,22 @@ def test_data_may_move_but_not_change(train, tiny_data, tiny_run, tmp_path):
         train(workdir, **{"data.glove": tmp_path / "glove.txt"})
 
 
+def test_a_finished_run_says_so_and_remembers_its_code(train, tiny_run, tmp_path, said):
+    workdir = shutil.copytree(tiny_run, tmp_path / "run")
+    record = json.loads((workdir / "run.json").read_text())
+    (now,) = record["code"]
+    (workdir / "run.json").write_text(json.dumps(record | {"code": [now | {"source": "earlier"}]}))
+    for _ in range(2):
+        train(workdir)
+    assert "Nothing was trained" in said.text and "scst: finished earlier" in said.text
+    assert "keeping" not in said.text
+    assert json.loads((workdir / "run.json").read_text())["code"] == [now | {"source": "earlier"}, now]
+    assert now["release"] == reformer_jax.__version__
+    if (root := Path(__file__).parents[2]).joinpath(".git").exists():
+        head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=root, text=True).strip()
+        assert now["revision"].removesuffix("-dirty") == head
+
+
 def test_a_folder_of_other_files_is_left_alone(train, tmp_path):
     (tmp_path / "config.json").write_text("mine")
     with pytest.raises(UserError, match=r"config\.json would be overwritten"):
@@ -68,12 +86,10 @@ def test_a_folder_of_other_files_is_left_alone(train, tmp_path):
     assert (tmp_path / "config.json").read_text() == "mine"
 
 
-def test_a_bad_loss_and_a_failed_save_stop_a_run_that_then_resumes(
-    train, tiny_data, tiny_run, tmp_path, monkeypatch
-):
+def test_a_bad_loss_and_a_failed_save_stop_a_run_that_then_resumes(train, tiny_run, tmp_path, monkeypatch):
     workdir = runs.rewound(tiny_run, tmp_path / "run", "relations")
     checkpoints, local, read = workdir / "relations" / "checkpoints", Feed.local, Loop._read
-    before, intruders = contents(checkpoints), []
+    before = contents(checkpoints)
 
     def poisoned(feed, step):
         batches = local(feed, step)
@@ -88,14 +104,14 @@ def test_a_bad_loss_and_a_failed_save_stop_a_run_that_then_resumes(
     def obstructed(loop, step, metrics):
         if step == 9:
             (checkpoints / "10").write_text("a file where a folder must go")
-            intruders.append(runs.finish(runs.start(runs.training(tiny_data, workdir))))
+            with pytest.raises(UserError, match="Another run is using"):
+                train(workdir)
         return read(loop, step, metrics)
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"Saving a checkpoint in .* failed"):
         patch.setattr(Loop, "_read", obstructed)
         train(workdir, **ONLY_RELATIONS)
     assert before.items() <= contents(checkpoints).items()
-    assert intruders[0].returncode == 2 and "Another run is using" in intruders[0].stderr
 
     train(workdir, **ONLY_RELATIONS)
     assert runs.weights(workdir) == runs.weights(tiny_run, "relations")
@@ -119,7 +135,7 @@ def test_damage_and_a_new_tokenizer_change_no_bit(train, tiny_run, tmp_path, mon
 def test_more_steps_go_on_from_the_last_and_keep_other_stages_logs(train, tiny_run, tmp_path, said):
     workdir = shutil.copytree(tiny_run, tmp_path / "run")
     train(workdir, **ONLY_RELATIONS, **{"relations.steps": 12})
-    assert "relations: resuming from step 10" in said.text
+    assert "relations: resuming from step 10" in said.text and "Nothing was trained" not in said.text
     lines, earlier = runs.untimed(workdir), runs.untimed(tiny_run)
     assert [line["step"] for line in lines[10:12]] == [11, 12]
     assert lines[:10] + lines[12:] == earlier
