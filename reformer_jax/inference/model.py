@@ -94,8 +94,10 @@ class Model:
             )
         if task is not None and task not in TASKS:
             raise UserError(f"There is no task {task!r}. Use one of: {', '.join(TASKS)}.")
-        evaluator = Evaluator(self._describer.on(Placement.of()), batch_size)
-        scores = evaluator.everything(Dataset(dataset).split(split), [task] if task else None, beam, java)
+        packed = Dataset(dataset)
+        describer = self._describer.for_features(packed.feature_dim, packed.feature_source)
+        evaluator = Evaluator(describer.on(Placement.of()), batch_size)
+        scores = evaluator.everything(packed.split(split), [task] if task else None, beam, java)
         evaluator.watch.report()
         return scores
 

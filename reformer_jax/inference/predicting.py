@@ -139,7 +139,7 @@ def predict_files(
     elif outputs.named:
         collections.deque(predictions(), maxlen=0)
     else:
-        _print(predictions())
+        _print(predictions(), describer.card.min_confidence)
     gallery.finish()
     if outputs.coco:
         write_coco_results(captioned, outputs.coco)
@@ -161,12 +161,12 @@ def _check_one_image(outputs: Outputs, count: int) -> None:
         raise UserError(f"{outputs.png} can hold one image, and there are several. Give --png a folder.")
 
 
-def _print(predictions: Iterable[Scene]) -> None:
+def _print(predictions: Iterable[Scene], min_confidence: float) -> None:
     """A few lines an image on a terminal, and a scene file anywhere else."""
     on_terminal = sys.stdout.isatty()
     for index, found in enumerate(predictions):
         if on_terminal:
-            print("\n" * bool(index) + as_text(found))
+            print("\n" * bool(index) + as_text(found, min_confidence=min_confidence))
         else:
             line = json.dumps(scene_to_json(found), ensure_ascii=False).encode(errors="backslashreplace")
             print(line.decode(), flush=True)  # Escaped, because a file's name need not be UTF-8.

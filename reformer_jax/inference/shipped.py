@@ -17,13 +17,19 @@ def stand_in(card: Card, feature_dim: int, feature_source: str | None) -> tuple[
     """The Flickr8k model, if `card` is the default model's and the features may be DINOv2's."""
     if not feature_dim or (feature_source and knows_features(card, feature_dim, feature_source)):
         return None
-    default, flickr8k = _cards()
-    if card != default or not knows_features(flickr8k, feature_dim, feature_source):
+    if not is_default(card):
         return None
-    _logger.info("These features are not SigLIP's, so the shipped model `flickr8k` reads them.")
-    return load_model(FLICKR8K_MODEL)
+    flickr8k = load_model(FLICKR8K_MODEL)
+    if not knows_features(flickr8k[0], feature_dim, feature_source):
+        return None
+    _logger.info("These features are not named as SigLIP's, so the shipped model `flickr8k` reads them.")
+    return flickr8k
+
+
+def is_default(card: Card) -> bool:
+    return card == _default_card()
 
 
 @functools.cache
-def _cards() -> tuple[Card, Card]:
-    return load_model(SHIPPED_MODEL)[0], load_model(FLICKR8K_MODEL)[0]
+def _default_card() -> Card:
+    return load_model(SHIPPED_MODEL)[0]

@@ -71,7 +71,7 @@ def plan_stages(
         else dataclasses.replace(architecture, use_features=False, use_labels=False),
         max_regions=config.data.max_regions,
         beam_size=config.beam_size,
-        min_confidence=config.min_confidence,
+        min_confidence=config.min_confidence or (start.min_confidence if start else 0.0),
     )
     if config.data.names:
         card = dataclasses.replace(card, names=read_names(config.data.names))

@@ -36,8 +36,9 @@ from reformer_jax.training.ngrams import NgramTable
 from reformer_jax.training.plan import Stage, Vocabularies, plan_stages, report_new_words
 from reformer_jax.training.signals import StopRequest, handled_by
 from reformer_jax.training.sources import open_sources
+from reformer_jax.training.start import Trained, first_model
 from reformer_jax.training.wiring import Feed, make_trainer, stage_seed
-from reformer_jax.training.workdir import Workdir, weights_digest
+from reformer_jax.training.workdir import Workdir
 
 _logger = logging.getLogger(__name__)
 EVALUATION_BATCH = 64
@@ -57,15 +58,6 @@ def train(
     return Run(to_schema(config), workdir, profile).train()
 
 
-@dataclasses.dataclass(frozen=True)
-class _Trained:
-    """A model on the host."""
-
-    card: Card
-    weights: Weights
-    digest: str
-
-
 class Run:
     """Making one checks the config against the data and the devices. Nothing compiles until `train`."""
 
@@ -82,10 +74,9 @@ class Run:
         self.placement = placement or Placement.of(config.mesh)
         self.dtype = runtime.matmul_dtype(config.precision, self.placement.platform)
         self.sources = open_sources(config.data)
-        self._start = None
-        if config.init_from:
-            card, weights = load_model(config.init_from)
-            self._start = _Trained(card, weights, weights_digest(weights))
+        self._start = (
+            first_model(config.init_from, self.sources, Workdir(self.workdir)) if config.init_from else None
+        )
         labels = [name for source in self.sources.values() for name in source.corpus.labels]
         words = [word for source in self.sources.values() for word in source.corpus.words]
         self._glove_file = os.path.expanduser(config.data.glove)
@@ -120,7 +111,8 @@ class Run:
             if not self.has_trained:
                 announce.nothing_to_train(self.workdir)
             assert model is not None
-            hosts.on_leader(lambda: save_model(self.workdir / "model", model.card, model.weights))
+            card = dataclasses.replace(model.card, min_confidence=self.stages[-1].card.min_confidence)
+            hosts.on_leader(lambda: save_model(self.workdir / "model", card, model.weights))
             results |= self._held_out_scores(model)
             hosts.on_leader(lambda: files.write_json(self.workdir / "results.json", results))
             self._stop.check()
@@ -158,15 +150,14 @@ class Run:
         }
 
     def _stage(
-        self, folder: Workdir, stage: Stage, previous: _Trained | None, teacher: _Trained | None
-    ) -> tuple[_Trained, dict[str, Any]]:
+        self, folder: Workdir, stage: Stage, previous: Trained | None, teacher: Trained | None
+    ) -> tuple[Trained, dict[str, Any]]:
         self._stop.check()
         config, model_folder = self.config, self.workdir / stage.name / "model"
         parent = "".join(model.digest for model in (previous, teacher) if model)
         if result := hosts.on_leader(lambda: folder.open_stage(stage, parent)):
             announce.stage_result(stage.name, result, is_new=False)
-            card, weights = load_model(model_folder)
-            return _Trained(card, weights, weights_digest(weights)), result
+            return Trained.of(*load_model(model_folder)), result
 
         inferred = self._inferred_labels(teacher, stage) if teacher and stage.keeps_graph else None
         feed = Feed(config, stage, self.sources.get("graphs"), inferred, self.placement)
@@ -200,9 +191,9 @@ class Run:
         hosts.on_leader(lambda: folder.close_stage(stage.name, finished))
         announce.stage_result(stage.name, finished, is_new=True)
         self.has_trained = True
-        return _Trained(stage.card, weights, weights_digest(weights)), finished
+        return Trained.of(stage.card, weights), finished
 
-    def _inferred_labels(self, teacher: _Trained, stage: Stage) -> PairTargets:
+    def _inferred_labels(self, teacher: Trained, stage: Stage) -> PairTargets:
         if self._inferred is None:
             card = dataclasses.replace(teacher.card, max_regions=stage.card.max_regions)
             split, settings = stage.source.train, self.config.inferred_labels
@@ -244,7 +235,7 @@ class Run:
             scores |= evaluator.captions(captions, stage.card.beam_size)
         return scores.get("CIDEr-D"), scores
 
-    def _held_out_scores(self, model: _Trained) -> Mapping[str, Any]:
+    def _held_out_scores(self, model: Trained) -> Mapping[str, Any]:
         evaluator, name = (
             self._evaluator(model.card, self.placement.put_state(model.weights)),
             self.config.report_split,

@@ -24,15 +24,8 @@ _REMEDY = "Restore it from a copy, or use another --workdir."
 _VISIBLE_WITHIN_SECONDS = 5
 # These may change between attempts. Paths are judged by the content that they lead to.
 _FREE = {"name", "log_every", "checkpoint_every", "keep_checkpoints", "report_split", "precision"}
-_FREE |= {
-    "mesh.data",
-    "mesh.fsdp",
-    "init_from",
-    "data.captions",
-    "data.graphs",
-    "data.glove",
-    "data.generated",
-}
+_FREE |= {"mesh.data", "mesh.fsdp", "min_confidence", "init_from"}
+_FREE |= {"data.captions", "data.graphs", "data.glove", "data.names", "data.generated"}
 _FREE_IN_STAGE = {"epochs", "steps", "microbatches", "validate_every"}
 
 
@@ -90,6 +83,11 @@ class Workdir:
         about = {"format_version": FORMAT_VERSION, "release": __version__, "code": _code_history(run)}
         files.write_json(record, about | {"inputs": inputs, "config": settings})
         files.write_json(self.path / "config.json", settings)
+
+    def inputs(self) -> dict[str, str | None]:
+        """Those that `claim` recorded, if any. Any host may ask."""
+        record = self.path / "run.json"
+        return files.read_json(record, _REMEDY).get("inputs", {}) if files.exists(record) else {}
 
     def check_shared(self) -> None:
         """Refuses a folder that some host does not see, as with a path on each host's own disk."""
