@@ -28,9 +28,8 @@ def read(path: Path, context: Context) -> Iterator[Piece]:
             piece.split = "test" if image_key(item["image_id"]) in test else "train"
             piece.boxes = np.array([[number(value, "bbox") for value in thing["bbox"]] for thing in things])
             for box, thing in zip(piece.boxes, things, strict=True):
-                box[2:] += box[:2] * (
-                    integer(thing.get("bbox_mode", 0), "bbox_mode") == 1
-                )  # x, y, width, height
+                if integer(thing.get("bbox_mode", 0), "bbox_mode") == 1:  # x, y, width, height
+                    box[2:] += box[:2]
             piece.labels = [name_of(labels, thing["category_id"], "category") for thing in things]
             piece.relations = relations_in(item["relations"], predicates)
             yield piece.checked()
