@@ -9,7 +9,7 @@ import numpy as np
 from reformer_jax.errors import UserError
 from reformer_jax.formats import merge, scene_file
 from reformer_jax.formats.identity import Entry
-from reformer_jax.formats.ids import name_different_files, spelling
+from reformer_jax.formats.ids import name_different_files, spelling, split_in
 from reformer_jax.formats.piece import Piece
 from reformer_jax.formats.report import Report
 from reformer_jax.formats.sources import Source
@@ -58,7 +58,9 @@ class Assembler:
     def refuse_missing(self) -> None:
         """Raises, once every image has been seen, if some were not in the files that should hold them."""
         if lines := self._missing.summary():
-            self._report.bad(". ".join([*lines, "Add the files that hold them, and check the ids."]))
+            self._report.bad(
+                ". ".join([*lines, "Add the files that hold them, and check the ids and file names."])
+            )
         detections, graphs = self._given("detections"), self._given("graphs")
         if detections and graphs and not self._detected_graphs:
             problem = f"No image of {_names(detections)} has a graph in {_names(graphs)}"
@@ -118,15 +120,22 @@ def _names(listed: Sequence[Source]) -> str:
 
 
 def _check_spellings(entries: Sequence[Entry]) -> None:
-    """Refuses two images under one key: two files in one source, or one name in two splits' folders."""
+    """Refuses two images under one key: two files in one source, or one name in two splits' files."""
     seen: dict[tuple[str, str, str], Piece] = {}
+    captions: dict[str, set[str]] = {}
     for role, source, piece in entries:
         seen.setdefault((role, source, spelling(piece.file_name or piece.id)), piece)
+        captions.setdefault(source, set()).update(piece.captions)
     for (one, first), (other, second) in itertools.combinations(seen.items(), 2):
         clash = one[1] == other[1] and name_different_files(first.id, second.id)
         if one[1] != other[1] and one[0] == other[0] != "sizes":
-            folders = (Path(name).parent.name or Path(file).parent.name for _, file, name in (one, other))
-            clash = len({*map(split_name, folders)} & {"train", "val", "test"}) == 2
+            places = [(Path(n).parent.name, Path(f).name, Path(f).parent.name) for _, f, n in (one, other)]
+            ours, theirs = captions[one[1]], captions[other[1]]
+            if ours and theirs and ours.isdisjoint(theirs):
+                splits = {split_in(*place) for place in places}
+            else:  # COCO's releases hold one image in the files of different splits.
+                splits = {split_name(place[0] or place[2]) for place in places}
+            clash = len(splits & {"train", "val", "test"}) == 2
         if clash:
             both = f"{first.id!r} ({first.place}) and {second.id!r} ({second.place})"
             raise UserError(f"{both} clash: ids are compared without folder and suffix. Rename one.")

@@ -4,6 +4,7 @@ An image is its file name. An id beside a name only stands for that name: firmly
 annotations refer to it, and loosely in a table or a list, where it is often a counter.
 """
 
+import collections
 import contextlib
 import json
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats.groups import Groups
-from reformer_jax.formats.ids import PHOTO_SUFFIX, image_key, name_different_files, spelling
+from reformer_jax.formats.ids import PHOTO_SUFFIX, image_key, name_different_files, spelling, split_in
 from reformer_jax.formats.piece import Piece
 from reformer_jax.formats.report import Report
 
@@ -35,17 +36,21 @@ class Images(contextlib.ExitStack):
     """Entries by image, on disk. `add` all that may name files, `settle`, and then look images up.
 
     Args:
-        paths_differ: Whether a/1.jpg and b/1.jpg are two images even with no ids to tell them apart.
+        scoring: Then a/1.jpg and b/1.jpg are two images even with no ids to tell them apart, and a
+            source's numbers are all ids or all names.
         by_file_name: Whether an image takes its file name as its id even where its number would do.
     """
 
-    def __init__(self, report: Report, *, paths_differ: bool = False, by_file_name: bool = False) -> None:
+    def __init__(self, report: Report, *, scoring: bool = False, by_file_name: bool = False) -> None:
         super().__init__()
-        self._report, self._paths_differ, self._by_file_name = report, paths_differ, by_file_name
+        self._report, self._scoring, self._by_file_name = report, scoring, by_file_name
         self._entries, self._known, self.keys = (self.enter_context(Groups()) for _ in range(3))
         self._shared: set[str] = set()  # Names and paths that one source gives to several images.
         self._renumbered: set[str] = set()  # Sources with a firm id that is also another image's.
         self._counters: set[str] = set()  # Sources with a loose id that is another image's name.
+        self._clues: dict[str, set[str]] = collections.defaultdict(
+            set
+        )  # What a source's numbers can only be.
 
     def add(self, entry: Entry) -> None:
         self._entries.add(json.dumps(self._mention(entry)), entry)
@@ -58,6 +63,10 @@ class Images(contextlib.ExitStack):
         for _, mention in self._mentions():
             if mention.name and mention.id != "":
                 self._learn_id(mention)
+        for _, mention in self._mentions() if self._scoring else ():
+            kinds = {kind for kind in ("id", "name") if f"{kind} {image_key(mention.id)}" in self._known}
+            if len(kinds) == 1 and not mention.name:
+                self._clues[mention.source] |= kinds
         for text, mention in self._mentions():
             try:
                 self.keys.add(self._key(mention), text)
@@ -83,7 +92,7 @@ class Images(contextlib.ExitStack):
             return _Mention(entry.source, piece.alias, str(piece.id))
         if piece.file_name:
             return _Mention(entry.source, piece.id, piece.file_name, firm=True)
-        is_path = self._paths_differ and ("/" in spelling(piece.id) or PHOTO_SUFFIX.search(str(piece.id)))
+        is_path = self._scoring and ("/" in spelling(piece.id) or PHOTO_SUFFIX.search(str(piece.id)))
         return _Mention(entry.source, "", str(piece.id)) if is_path else _Mention(entry.source, piece.id)
 
     def _mentions(self) -> Iterator[tuple[str, _Mention]]:
@@ -92,7 +101,10 @@ class Images(contextlib.ExitStack):
     def _learn_name(self, new: _Mention) -> None:
         name = str(new.name)
         for label in (f"name {image_key(name)}", f"path {spelling(name)}"):
-            first = next((old for old in self._known[label] if old.source == new.source), None)
+            known = self._known[label]
+            if any(_lie_apart(old, new) for old in known):
+                self._shared.add(label)
+            first = next((old for old in known if old.source == new.source), None)
             if first is None:
                 self._known.add(label, new)
                 continue
@@ -135,11 +147,26 @@ class Images(contextlib.ExitStack):
         firm = [(image, old) for image, old in owners if old.firm and (can_be_id or spelling(old.id) == path)]
         own = [(image, old) for image, old in firm if old.source == mention.source]
         loose = [(image, old) for image, old in owners if can_be_id and old.source not in self._counters]
-        found = dict(own or firm or loose)
+        clues = self._clues[mention.source]
+        found = dict(own or firm or (owners if clues == {"id"} else loose))
         if len(found) > 1:
             both = " and ".join(f"{old.name!r} in {old.source}" for old in found.values())
             raise UserError(f"the id {mention.id!r} is that of {both}. Give each its own, or use file names.")
         if is_name and not (own or has_suffix) and any(image_key(old.name) != key for _, old in owners):
+            if self._scoring and not found and clues != {"name"} and spelling(owners[0][1].id) == path:
+                raise UserError(
+                    f"{path} is the id of {owners[0][1].name!r}, and a file's name. Use file names."
+                )
             kind = f"ids that are also another image's file name, read as {'ids' if found else 'names'}"
             self._report.note(kind, f"{mention.id} in {mention.source}")
         return next(iter(found), None)
+
+
+def _lie_apart(old: _Mention, new: _Mention) -> bool:
+    """Whether two sources hold one file name in two folders, with other ids or for other splits."""
+    first, second = (f"/{spelling(str(mention.name))}" for mention in (old, new))
+    (*folders, name), (*others, other) = first.split("/"), second.split("/")
+    if name != other or first.endswith(second) or second.endswith(first):
+        return False
+    splits = {split_in(folders[-1]), split_in(others[-1])} - {None}
+    return len(splits) == 2 or (old.firm and new.firm and spelling(old.id) != spelling(new.id))

@@ -6,8 +6,9 @@ from decimal import Decimal
 from typing import Any
 
 from reformer_jax.errors import UserError
+from reformer_jax.scene import split_name
 
-PHOTO_SUFFIX = re.compile(r"\.(jpe?g|png|gif|bmp|webp|tiff?|heic|avif)$", re.IGNORECASE)
+PHOTO_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|heic|avif)$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?:COCO_(?:train|val|test)[0-9]{4}_)?([0-9]+)", re.IGNORECASE)
 # Spreadsheets and pandas save 7 as 7.0. Three zeros may be a thousands group instead.
 _FRACTION = re.compile(r"(?<=[0-9])[.,](?:00?|0{4,})$")
@@ -53,3 +54,9 @@ def name_different_files(first: str | int, second: str | int) -> bool:
     if all(folders) and folders[0] != folders[1]:
         return True
     return all(map(PHOTO_SUFFIX.search, names)) and names[0].lower() != names[1].lower()
+
+
+def split_in(*names: str) -> str | None:
+    """The split that the first such name speaks of, as train2017 and captions_val.json do."""
+    words = ({*map(split_name, re.findall("[a-z]+", name.lower()))} for name in names)
+    return next((found.pop() for each in words if len(found := each & {"train", "val", "test"}) == 1), None)

@@ -14,8 +14,8 @@ from reformer_jax.formats import limits, text
 from reformer_jax.formats.report import Report
 
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.MAX_NESTING}. Is this the right file?"
-# Python writes these though JSON has no such numbers. As null, they spoil their own item and no other.
-_NOT_FINITE = re.compile(r'((?:^|":|\[|(?<=[0-9Ny]),)\s*)(?:NaN|-?Infinity)(?=\s*(?:[,\]}]|$))')
+_NOT_FINITE = re.compile("NaN|-?Infinity")
+_BEGUN = re.compile(r"((?<!Na)Na?|-|-?I[nfit]*)\Z")
 
 
 def items(
@@ -31,15 +31,13 @@ def items(
 
     def fed() -> Iterator[bytes]:
         nonlocal line, length, depth
-        for line, part in text.parts(path, report):
+        for line, part in _strict(text.parts(path, report)):
             length += len(part)
             depth += part.count("[") + part.count("{") - part.count("]") - part.count("}")
             if length > limits.MAX_LINE:
                 raise limits.too_long(f"{path}, line {line}: one JSON item")
             if depth > limits.MAX_NESTING:
                 raise UserError(f"{path}, line {line}: {_TOO_DEEP}")
-            if "NaN" in part or "Infinity" in part:
-                part = _NOT_FINITE.sub(r"\1null", part)
             if part:
                 yield part.encode()
 
@@ -55,6 +53,23 @@ def items(
         problem = " ".join(str(error).split("(right here)")[0].split())
         remedy = "Mend it, or download it again."
         raise UserError(f"{path}, line {line}: the JSON is broken or cut off ({problem}). {remedy}") from None
+
+
+def _strict(parts: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Python writes NaN and reads raw tabs, though JSON has neither. As null, NaN spoils only its own item."""
+    quotes, held = 0, ""
+    for line, new in parts:
+        part = (held + new).replace("\\\\", "\\u005c").replace('\\"', "\\u0022")
+        begun = new and _BEGUN.search(part, len(part) - 8)
+        cut = begun.start() if begun else len(part) - part.endswith("\\")
+        part, held = part[:cut], part[cut:]
+        if "NaN" in part or "Infinity" in part or "\t" in part:
+            part = '"'.join(
+                span.replace("\t", "\\t") if index % 2 else _NOT_FINITE.sub("null", span)
+                for index, span in enumerate(part.split('"'), quotes)
+            )
+        quotes += part.count('"')
+        yield line, part
 
 
 def _members(source: Any, lists: Container[str], whole: bool) -> Iterator[tuple[str, Any]]:

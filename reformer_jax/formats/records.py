@@ -24,20 +24,24 @@ _CAPTION = """caption captions sentence comment description text raw reference r
     captionstr txt"""
 _SIZES = {"width": "width imagew imgw imagewidth w", "height": "height imageh imgh imageheight h"}
 _OTHERS = {**_SIZES, "split": "split"}
-_FLAGS = ("isrejected", "isprecanned")
+_FLAGS = ("isrejected", "isprecanned", "rejected", "precanned")
 _PRINTED_PICTURE = re.compile(r"""\{['"](bytes|path)|b['"]|<PIL|.{1000}""")
-_PRINTED_LIST = re.compile(r"""\[\s*(['"{].*)?\]|\{['"].*\}""", re.DOTALL)
+_PRINTED_LIST = re.compile(
+    r"""\[\s*((np\.str_\(|['"{]).*)?\]|\{['"].*\}|\(['"].*['"],(\s*['"].*['"])?\)""", re.DOTALL
+)
+_ARRAY = re.compile(r"array\((\[.*\])(,\s*dtype=.*)?\)", re.DOTALL)
 # NumPy prints no commas between strings, which Python would then join into one.
-_STRING = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')(\s+(?=['"]))?""")
+_STRING = re.compile(r"""(?:np\.str_(\())?("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')(\s+(?=['"]))?""")
 
 
 class Columns(NamedTuple):
-    """Where each thing stands among a record's values. `ids` are those of `images` that hold numbers."""
+    """Where each thing stands among a record's values. Of `images`, `ids` hold numbers and `names` files."""
 
     images: Sequence[int]
     captions: Sequence[int]
     others: Mapping[str, int]
     ids: Sequence[int]
+    names: Sequence[int]
     flags: Sequence[int]
 
     @property
@@ -59,7 +63,8 @@ def columns(*headings: str) -> Columns:
     captions.sort(key=lambda at: (len(names[at]), names[at]))
     others = {key: found[0] for key, words in _OTHERS.items() if (found := find(words.split()))}
     images = find(_IMAGE.split())
-    return Columns(images, captions, others, [at for at in images if names[at].endswith("id")], find(_FLAGS))
+    ids, files = ([at for at in images if re.search(end, names[at])] for end in ("id$", ".name$|file$"))
+    return Columns(images, captions, others, ids, files, find(_FLAGS))
 
 
 def from_values(at: Columns, values: Sequence[Any], place: str, report: Report, typed: bool = True) -> Piece:
@@ -68,14 +73,16 @@ def from_values(at: Columns, values: Sequence[Any], place: str, report: Report, 
     if not (images := {column: image for column, image in images.items() if image not in ("", None)}):
         raise UserError("the row names no image. Name it on every row.")
     name = next((image for image in images.values() if PHOTO_SUFFIX.search(str(image))), None)
+    if name is None and any(column in images for column in at.ids):
+        name = next((v for c, v in images.items() if c in at.names or re.search(r"/\d+$", str(v))), None)
     others = {key: values[column] for key, column in at.others.items() if values[column] not in ("", None)}
     piece = Piece(name or next(iter(images.values())), place, size_in(others))
     alias = next((images[column] for column in at.ids if images.get(column, name) != name), None)
     piece.alias = alias if name and isinstance(alias, str | int) else None
     piece.split = str(others.get("split", "")).lower() or None
-    piece.vouched = flagged = _is_flagged(at, values, place, report)
-    cells = [] if flagged else [values[column] for column in at.captions]
-    piece.captions = captions_in([cell for cell in cells if cell] or cells[:1], place, report)
+    cells = [values[column] for column in at.captions]
+    piece.captions = _unflagged([cell for cell in cells if cell] or cells[:1], at, values, place, report)
+    piece.vouched = bool(at.flags)
     return piece.checked()
 
 
@@ -88,31 +95,40 @@ def from_item(item: Mapping[str, Any], place: str, report: Report) -> Piece:
 
 def captions_in(value: Any, place: str, report: Report) -> list[Any]:
     """Out of a string, an object, a list of either, or such a list as JSON, Python or NumPy prints it."""
-    if isinstance(value, str) and _PRINTED_LIST.fullmatch(value):
+    if isinstance(value, str) and _PRINTED_LIST.fullmatch(value := _unwrapped(value)):
         value = _parse_printed(value)
     if isinstance(value, dict):
-        at, values = columns(*value), list(value.values())
-        if _is_flagged(at, values, place, report):
-            return []
-        value = [values[column] for column in at.captions] or [" ".join(value["tokens"])]
-    if not isinstance(value, list):
+        at = columns(*value)
+        cells = [[*value.values()][column] for column in at.captions] or [" ".join(value["tokens"])]
+        return _unflagged(cells, at, [*value.values()], place, report)
+    if not isinstance(value, list | tuple):
         return [value]
     return [caption for item in value for caption in captions_in(item, place, report)]
+
+
+def _unwrapped(cell: str) -> str:
+    return array[1] if (array := _ARRAY.fullmatch(cell)) else cell
 
 
 def _parse_printed(cell: str) -> Any:
     with contextlib.suppress(ValueError):
         return json.loads(cell)
     try:
-        return ast.literal_eval(_STRING.sub(lambda found: found[1] + "," * bool(found[2]), cell))
+        return ast.literal_eval(_STRING.sub(lambda m: (m[1] or "") + m[2] + "," * bool(m[3]), cell))
     except (ValueError, SyntaxError, MemoryError):
         raise UserError(f'{cell[:60]!r} is a broken list. Write it as ["one caption", "another"].') from None
 
 
-def _is_flagged(at: Columns, values: Sequence[Any], place: str, report: Report) -> bool:
-    flagged = any(str(values[column]).lower() in ("true", "1", "1.0", "yes") for column in at.flags)
-    report.note("captions left out that their file flags as rejected or precanned", place, flagged)
-    return flagged
+def _unflagged(cells: list[Any], at: Columns, values: Sequence[Any], place: str, report: Report) -> list[Any]:
+    """A flag is for all of a record's captions, or is a list with one for each."""
+    captions = captions_in(cells, place, report)
+    flagged = [False] * len(captions)
+    for column in at.flags:
+        marks = re.findall(r"[\w.]+", str(values[column]).lower()) or [""]
+        marks *= len(captions) if len(marks) == 1 else 1
+        flagged = [old or new in ("true", "1", "1.0", "yes") for old, new in zip(flagged, marks, strict=True)]
+    report.note("captions left out that their file flags as rejected or precanned", place, sum(flagged))
+    return [caption for caption, is_flagged in zip(captions, flagged, strict=True) if not is_flagged]
 
 
 def _image(value: Any, typed: bool) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 from reformer_jax import outputs
 from reformer_jax.errors import UserError
-from reformer_jax.formats import arrays, json_stream, text
+from reformer_jax.formats import arrays, json_stream, photos, text
 from reformer_jax.formats.context import Context
 from reformer_jax.formats.piece import Piece
 from reformer_jax.formats.report import Report
@@ -38,15 +38,17 @@ def scenes_in(path: Path, report: Report) -> Iterator[Scene]:
 
 def read_pieces(path: Path, context: Context) -> Iterator[Piece]:
     """Features stay in their files until the scene is joined."""
-    return _read(path, context.report, _piece)
+    return _read(path, context.report, _piece, (*KEYS, "file_name"))
 
 
-def _read(path: Path, report: Report, make: Callable[[dict[str, Any], str], _Made]) -> Iterator[_Made]:
+def _read(
+    path: Path, report: Report, make: Callable[..., _Made], keys: tuple[str, ...] = KEYS
+) -> Iterator[_Made]:
     unknown: set[str] = set()
     for number, line in text.filled_lines(path, report):
         place, named = f"{path}, line {number}", _ID_IN_BROKEN_LINE.search(line)
         with report.guard(place, named and named[1]):
-            fields = _fields(json_stream.parse(line), path.parent, {}, others := set[str]())
+            fields = _fields(json_stream.parse(line), path.parent, {}, others := set[str](), keys)
             for key in sorted(others - unknown):
                 report.note("keys ignored, since scene files have no such key", f"{key!r} ({place})")
             unknown |= others
@@ -61,10 +63,11 @@ def _scene(fields: dict[str, Any], place: str) -> Scene:
 
 
 def _piece(fields: dict[str, Any], place: str) -> Piece:
-    truth = fields.pop("truth", None)
+    truth, name = fields.pop("truth", None), fields.pop("file_name", None)
     file = fields.pop("features") if isinstance(fields.get("features"), Path) else None
     piece = Piece.of(scene := check_boxes(Scene(**fields)), place)
     piece.truth, piece.features_file, piece.vouched = truth and _piece(truth, place), file, True
+    piece.file_name = name if isinstance(name, str) and name != piece.id else None
     if "boxes" in fields or file or truth:
         piece.boxes = scene.boxes
     return piece
@@ -89,12 +92,14 @@ def note_stray_boxes(scene: Scene, report: Report) -> Scene:
     return scene
 
 
-def _fields(value: Any, folder: Path, inherited: dict[str, Any], others: set[str]) -> dict[str, Any]:
+def _fields(
+    value: Any, folder: Path, inherited: dict[str, Any], others: set[str], keys: tuple[str, ...] = KEYS
+) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise UserError('this is no scene. Write one a line, as in {"id": 1, "width": 640, "height": 480}.')
     given = {key.strip().lower(): item for key, item in value.items() if item is not None}
-    others |= given.keys() - KEYS
-    fields = inherited | {key: item for key, item in given.items() if key in KEYS}
+    others |= given.keys() - keys
+    fields = inherited | {key: item for key, item in given.items() if key in keys}
     if missing := [key for key in _REQUIRED if key not in fields]:
         raise UserError(f"the scene has no {' or '.join(missing)}. Every scene needs id, width and height.")
     if isinstance(fields.get("features"), str):
@@ -132,7 +137,8 @@ def write_scenes(path: str | os.PathLike[str], scenes: Iterable[Scene]) -> None:
 
     An earlier file of that name is replaced only once every scene is written.
     """
-    path = Path(path)
+    if photos.is_photo(path := Path(path)):
+        raise UserError(f"{path} is a photograph, and would be overwritten. Name another output file.")
     features = path.with_name(f"{path.name}.features")
     with outputs.replacing(path) as written:
         staged = written.with_name(features.name)

@@ -25,8 +25,9 @@ from reformer_jax.formats import (
     vrd,
 )
 from reformer_jax.formats.context import Context
+from reformer_jax.formats.ids import spelling
 from reformer_jax.formats.piece import Piece
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Scene, split_name
 
 PathLike = str | os.PathLike[str]
 Inputs = PathLike | Iterable[PathLike] | Iterable[Scene] | None
@@ -113,13 +114,14 @@ def _folder(path: Path) -> Format:
 def _read_image_folder(path: Path, context: Context) -> Iterator[Piece]:
     """Hugging Face's metadata, in the folder or in one for each split, or else a text beside each photograph."""
     names = [f"{level}metadata.{kind}" for level in ("", "*/") for kind in ("jsonl", "csv", "parquet")]
-    if not (metadata := [file for name in names for file in sorted(path.glob(name))]):
-        yield from photos.read_captions(path, context)
-    for file in metadata:
-        for piece in recognise(file).read(file, context):
-            if folder := file.parent.relative_to(path).name:
+    metadata: list[Path | None] = [file for name in names for file in sorted(path.glob(name))]
+    for file in metadata or [None]:
+        for piece in recognise(file).read(file, context) if file else photos.read_captions(path, context):
+            if file and (folder := file.parent.relative_to(path).name):
                 piece.id = f"{folder}/{piece.id}"
-                piece.split = piece.split or (folder if folder in records.SPLITS else None)
+            first, slash, _ = spelling(piece.id).partition("/")
+            if slash and split_name(first.lower()) in ("train", "val", "test"):
+                piece.split = piece.split or first.lower()
             yield piece
 
 
@@ -153,8 +155,9 @@ def _json_object(path: Path) -> Format | None:
         fields[key.strip().lower()] = value
     # A scene has `id`, and so may a line of captions, beside a file name or without a size.
     keys, columns = fields.keys(), records.columns(*fields)
-    is_record = columns.usable and (len(columns.images) > 1 or "id" not in keys or "width" not in keys)
-    if is_record and not ("id" in keys and keys & {"boxes", "features", "truth"}):
+    is_scene = keys & {"boxes", "features", "truth", "relations"} or keys >= {"width", "captions"}
+    is_record = columns.usable and (columns.captions or len(columns.images) > 1 or "id" not in keys)
+    if is_record and not ("id" in keys and is_scene):
         return Format("JSON Lines of captions or sizes", records.read_lines)
     if keys & {"id", "width", "boxes"}:
         return SCENE_FILE

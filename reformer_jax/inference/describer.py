@@ -66,7 +66,7 @@ class Describer:
         other = stand_in(self.card, dim, source)
         return Describer(*other, self._precision) if other else self
 
-    def _for_scene(self, scene: Scene) -> "Describer":
+    def for_scene(self, scene: Scene) -> "Describer":
         return self.for_features(
             0 if scene.features is None else scene.features.shape[1], scene.feature_source
         )
@@ -94,7 +94,7 @@ class Describer:
     ) -> Iterator[tuple[Scene, Scene]]:
         """Each scene with its prediction."""
         check_sizes(beam, batch_size)
-        for describer, run in itertools.groupby(scenes, self._for_scene):
+        for describer, run in itertools.groupby(scenes, self.for_scene):
             yield from describer._stream(run, beam, batch_size)
 
     def _stream(
@@ -123,7 +123,7 @@ class Describer:
 
     def explain(self, scene: Scene, found: Scene, photo: Image.Image | None) -> Explanation:
         """The attention behind `found`, the prediction for `scene`."""
-        if (other := self._for_scene(scene)) is not self:
+        if (other := self.for_scene(scene)) is not self:
             return other.explain(scene, found, photo)
         card, predictor = self.card, self._predictor
         words = [card.word_ids.get(word, UNKNOWN_WORD) for word in (found.caption or "").split()]

@@ -123,8 +123,13 @@ def predict_files(
 
     def predictions() -> Iterator[Scene]:
         stream = describer.stream(scenes, beam, batch_size)
-        quiet = sys.stdout.isatty() and not outputs.named  # A bar would break up the text.
-        for scene, found in tqdm(stream, unit="image", delay=5, disable=quiet or None):
+        as_lines = sys.stdout.isatty() and not outputs.named  # A bar would break up the text.
+        for index, (scene, found) in enumerate(tqdm(stream, unit="image", delay=5, disable=as_lines or None)):
+            if as_lines:
+                least = describer.for_scene(scene).card.min_confidence
+                print("\n" * bool(index) + as_text(found, min_confidence=least))
+            elif not outputs.named:
+                _print_json(found)
             if outputs.html or outputs.png:
                 gallery.add(describer.explain(scene, found, inputs.next_photo()), *scene.captions[:1])
             if outputs.coco:
@@ -136,10 +141,8 @@ def predict_files(
 
     if outputs.out:
         write_scenes(outputs.out, predictions())
-    elif outputs.named:
-        collections.deque(predictions(), maxlen=0)
     else:
-        _print(predictions(), describer.card.min_confidence)
+        collections.deque(predictions(), maxlen=0)
     gallery.finish()
     if outputs.coco:
         write_coco_results(captioned, outputs.coco)
@@ -161,12 +164,6 @@ def _check_one_image(outputs: Outputs, count: int) -> None:
         raise UserError(f"{outputs.png} can hold one image, and there are several. Give --png a folder.")
 
 
-def _print(predictions: Iterable[Scene], min_confidence: float) -> None:
-    """A few lines an image on a terminal, and a scene file anywhere else."""
-    on_terminal = sys.stdout.isatty()
-    for index, found in enumerate(predictions):
-        if on_terminal:
-            print("\n" * bool(index) + as_text(found, min_confidence=min_confidence))
-        else:
-            line = json.dumps(scene_to_json(found), ensure_ascii=False).encode(errors="backslashreplace")
-            print(line.decode(), flush=True)  # Escaped, because a file's name need not be UTF-8.
+def _print_json(found: Scene) -> None:
+    line = json.dumps(scene_to_json(found), ensure_ascii=False).encode(errors="backslashreplace")
+    print(line.decode(), flush=True)  # Escaped, because a file's name need not be UTF-8.

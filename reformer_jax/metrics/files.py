@@ -170,7 +170,7 @@ def _read(references: Path, results: Sequence[Path]) -> tuple[dict[str, Scene], 
     report = Report()
     files = {**{str(number): path for number, path in enumerate(results)}, _REFERENCES: references}
     found: dict[str, dict[str, Scene]] = {role: {} for role in files}
-    with Images(report, paths_differ=True) as images:
+    with Images(report, scoring=True) as images:
         for role, path in files.items():
             _add(images, role, path, report)
         images.settle()

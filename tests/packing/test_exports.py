@@ -2,16 +2,19 @@
 
 import csv
 import json
+import re
 
 import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
-from reformer_jax import Scene, UserError, pack
+from reformer_jax import Scene, UserError, pack, write_scenes
 from reformer_jax.cli import main
-from reformer_jax.formats import read_captions, read_regions
+from reformer_jax.formats import json_stream, read_captions, read_regions
 from reformer_jax.formats.report import Report
 from tests.packing.files import write
 
@@ -229,3 +232,56 @@ def test_names_that_differ_only_in_case_become_one(join):
 def test_thousands_of_captions_for_one_image_are_refused(tmp_path):
     with pytest.raises(UserError, match="it has 5,000 captions, and the limit is 500"):
         pack(tmp_path / "out", graph(captions=["A cat"] * 5000))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["('A cat', 'A bed')", "[np.str_('A cat'), np.str_('A bed')]", "array(['A cat', 'A bed'], dtype=object)"],
+)
+def test_other_ways_to_print_a_list(cell, tmp_path):
+    path = as_csv(tmp_path / "c.csv", [{"image": "a.jpg", "caption": cell}])
+    assert list(read_captions(path)) == [("a.jpg", "A cat"), ("a.jpg", "A bed")]
+
+
+@pytest.mark.parametrize("save", [as_csv, as_lines, as_parquet])
+def test_a_flag_for_each_caption(save, tmp_path):
+    path = save(tmp_path / "c", [{"image": "a.jpg", "caption": ["Spam", "A cat"], "rejected": [True, False]}])
+    assert list(read_captions(path)) == [("a.jpg", "A cat")]
+
+
+def test_lines_with_an_id_a_size_and_one_caption(tmp_path):
+    path = as_lines(tmp_path / "c", [{"id": "a.jpg", "caption": "A cat", "width": 9, "height": 9}])
+    assert list(read_captions(path)) == [("a.jpg", "A cat")]
+
+
+@pytest.mark.parametrize("layout", ["beside", "one table", "a table each"])
+def test_folders_give_the_splits(layout, tmp_path, join):
+    rows = [{"file_name": f"{split}/{split}.png", "text": "A cat"} for split in ("Train", "testing")]
+    for row in rows:
+        photo = tmp_path / row["file_name"]
+        photo.parent.mkdir()
+        Image.new("RGB", (9, 9)).save(photo)
+        if layout == "beside":
+            photo.with_suffix(".txt").write_text("A cat")
+        elif layout == "a table each":
+            as_lines(photo.with_name("metadata.jsonl"), [row | {"file_name": photo.name}])
+    if layout == "one table":
+        as_lines(tmp_path / "metadata.jsonl", rows)
+    assert [scene.split for scene in join(captions=tmp_path)] == ["train", "test"]
+
+
+@given(st.lists(st.sampled_from(['"', "\\", "\t", "NaN", ", Infinity,", "[NaN]", "é"])), st.integers(1, 9))
+def test_nan_is_mended_outside_strings_only(tmp_path, monkeypatch, pieces, chunk):
+    monkeypatch.setattr("reformer_jax.formats.text._CHUNK", chunk)
+    caption = "Cars: " + "".join(pieces) + "."
+    content = json.dumps([{"tags": ["x", np.nan, -np.inf], "text": caption}] * 2)
+    content = re.sub(r"\\.", lambda escape: "\t" if escape[0] == "\\t" else escape[0], content)
+    found = [item for _, item, _ in json_stream.items(write(tmp_path / "c", content))]
+    assert found == [{"tags": ["x", None, None], "text": caption}] * 2
+
+
+def test_scenes_are_not_written_over_a_photograph(tmp_path):
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.jpg")
+    with pytest.raises(UserError, match="is a photograph"):
+        write_scenes(tmp_path / "a.jpg", [Scene(id=1, width=9, height=9)])
+    assert Image.open(tmp_path / "a.jpg").size == (9, 9)

@@ -154,3 +154,62 @@ def test_ids_as_a_spreadsheet_saves_them(saved, tmp_path, join):
 def test_an_id_that_a_spreadsheet_rounded_is_refused(tmp_path, join):
     with pytest.raises(UserError, match=r"line 2.*rounded the id 1\.00027E\+09"):
         join(captions=write(tmp_path / "c", "image_id,caption\n1.00027E+09,A cat\n"))
+
+
+@pytest.mark.parametrize(("folders", "ids"), [(("cam1", "cam2"), (1, 2)), (("train2017", "val2017"), (1, 1))])
+def test_one_name_in_two_files_folders_is_two_images(folders, ids, tmp_path, join):
+    boxes, captions = (
+        [
+            coco(tmp_path / f"{animal}{flag}", [number], [f"{folder}/0001.jpg"], [animal], flag)
+            for folder, number, animal in zip(folders, ids, ANIMALS, strict=False)
+        ]
+        for flag in (True, False)
+    )
+    assert_joined(join(regions=boxes, captions=captions), ANIMALS[:2])
+    with pytest.raises(UserError, match="have no regions"):
+        join(regions=boxes[0], captions=captions[1])
+
+
+def test_a_result_for_another_splits_photograph_is_refused(tmp_path):
+    references = coco(tmp_path / "references", [1, 2, 3], [f"test/{a}.jpg" for a in ANIMALS])
+    assert bleu(tmp_path, [f"copies/{a}.jpg" for a in ANIMALS], references) == pytest.approx(100)
+    with pytest.raises(UserError, match="lacks"):
+        bleu(tmp_path, [f"train/{a}.jpg" for a in ANIMALS], references)
+
+
+@pytest.mark.parametrize("path", ["{}.csv", "captions_{}2017.csv", "{}2017/metadata.csv"])
+def test_ids_that_restart_in_each_splits_file_are_refused(path, tmp_path, join):
+    def files(*captions):
+        pairs = zip(("train", "val"), captions, strict=True)
+        return [write(tmp_path / path.format(split), f"image,caption\n0,{text}\n") for split, text in pairs]
+
+    with pytest.raises(UserError, match="clash"):
+        join(captions=files("An ant", "A bee"))
+    assert [scene.captions for scene in join(captions=files("An ant", "An ant"))] == [("An ant",)]
+
+
+@pytest.mark.parametrize(("layout", "name"), [(table, "00000{}"), (listed, "images/{}"), (table, "{}.jfif")])
+def test_a_name_outranks_a_counter_whatever_its_suffix(layout, name, tmp_path, join):
+    captions = layout(tmp_path / "captions", [1, 2, 3], [name.format(n) for n in (2, 3, 1)])
+    assert_joined(join(scenes=regions([2, 3, 1]), captions=captions))
+
+
+def test_results_are_read_as_ids_or_as_names_by_the_numbers_that_tell(tmp_path):
+    references = table(tmp_path / "references", [0, 1, 2], ["1.jpg", "2.jpg", "3.jpg"])
+    assert (
+        bleu(tmp_path, [0, 1, 2], references) == bleu(tmp_path, [1, 2, 3], references) == pytest.approx(100)
+    )
+    references = table(tmp_path / "references", [1, 2, 3], ["2.jpg", "3.jpg", "1.jpg"])
+    with pytest.raises(UserError, match=r"1 is the id of '2\.jpg', and a file's name"):
+        bleu(tmp_path, [1, 2, 3], references)
+
+
+def test_a_scenes_file_name_counts(tmp_path, join):
+    lines = [{"id": 9, "file_name": "empty.jpg", "width": 9, "height": 9, "captions": ["Nothing"]}]
+    lines += [
+        {"id": n, "file_name": f"{a}.jpg", "width": 9, "height": 9, "boxes": [[0, 0, 5, 5]], "labels": [a]}
+        for n, a in enumerate(ANIMALS)
+    ]
+    scenes = write(tmp_path / "scenes.jsonl", "\n".join(map(json.dumps, lines)))
+    captions = coco(tmp_path / "captions", [2, 0, 1], [f"{a}.jpg" for a in ANIMALS])
+    assert_joined([scene for scene in join(scenes=scenes, captions=captions) if scene.labels])
