@@ -12,6 +12,7 @@ from reformer_jax import UserError
 from reformer_jax.cli import main
 from reformer_jax.data.records import Dataset, write_dataset
 from reformer_jax.data.regions import to_regions
+from reformer_jax.inference.predictor import images_at_once
 from reformer_jax.metrics.captions import score_captions
 from reformer_jax.metrics.graphs import score_graphs
 from reformer_jax.model_folder import load_model
@@ -192,3 +193,10 @@ def test_precision_can_be_chosen(model, scenes, tiny_run):
     assert 0 < abs(best[0] - best[1]) < 0.02
     with pytest.raises(UserError, match="Use auto, float32 or bfloat16"):
         reformer_jax.load(tiny_run, precision="half")
+
+
+def test_a_beam_past_the_limit_is_refused_and_a_wide_one_takes_few_images(model, scenes, tiny_data):
+    for ask in (lambda: model.describe(scenes, beam=513), lambda: model.evaluate(tiny_data[1], beam=10**5)):
+        with pytest.raises(UserError, match=r"The beam is .* Give 512 or less"):
+            ask()
+    assert [images_at_once(32, beam) for beam in (0, 5, 128, 512)] == [32, 32, 16, 1]
