@@ -57,14 +57,15 @@ def relation_loss(logits: Float[Array, "batch pairs predicates"], targets: PairT
 def as_annotated(
     logits: Float[Array, "batch pairs predicates"], unannotated: Bool[Array, "batch predicates"]
 ) -> Float[Array, "batch pairs predicates"]:
-    """Counts as background the predicates that an image's data set never looked for.
+    """Counts as background half the probability of the predicates that an image's data set never looked for.
 
-    Otherwise a set of verbs alone would teach that nobody wears anything.
+    With none of it, a set of verbs alone would teach that nobody wears anything. With all of it, those
+    predicates would be a second name for background, and "pants hitting with building" would cost nothing.
     """
-    unannotated = unannotated[:, None]
+    logits = jnp.where(unannotated[:, None], logits - np.log(2), logits)
     is_background = jnp.arange(logits.shape[-1]) == BACKGROUND
-    background = jax.nn.logsumexp(logits, axis=-1, keepdims=True, where=unannotated | is_background)
-    return jnp.where(is_background, background, jnp.where(unannotated, -1e9, logits))
+    background = jax.nn.logsumexp(logits, axis=-1, keepdims=True, where=unannotated[:, None] | is_background)
+    return jnp.where(is_background, background, logits)
 
 
 def label_loss(

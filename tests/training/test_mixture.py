@@ -110,11 +110,23 @@ def test_a_set_denies_only_the_predicates_that_it_has(sets):
     assert rows == {(riding, wearing), (wearing, riding)}
 
 
-@pytest.mark.parametrize(("predicate", "probability"), [(0, 0.1 + 0.6), (1, 0.3)])
-def test_what_a_set_never_looked_for_counts_as_background(predicate, probability):
+@pytest.mark.parametrize(("predicate", "probability"), [(0, 0.1 + 0.6 / 2), (1, 0.3)])
+def test_what_a_set_never_looked_for_counts_half_as_background(predicate, probability):
     logits = losses.as_annotated(np.log([[[0.1, 0.3, 0.6]]]), np.array([[False, False, True]]))
     targets = PairTargets(np.zeros((1, 1, 2), int), np.array([[[predicate]]]), np.ones((1, 1, 1)))
     assert jax.jit(losses.relation_loss)(logits, targets) == pytest.approx(-np.log(probability), abs=1e-6)
+
+
+def test_a_pair_that_no_set_relates_learns_background_and_no_other_sets_predicate():
+    unrelated = PairTargets(np.zeros((1, 1, 2), int), np.array([[[0]]]), np.ones((1, 1, 1)))
+    unannotated = np.array([[False, False, True]])
+    gradient = jax.jit(
+        jax.grad(lambda x: losses.relation_loss(losses.as_annotated(x, unannotated), unrelated))
+    )
+    logits = np.log([[[0.05, 0.05, 0.9]]])
+    for _ in range(300):
+        logits -= gradient(logits)
+    assert jax.nn.softmax(logits)[0, 0, 0] > 0.95
 
 
 @pytest.mark.parametrize(("overlap", "left", "told"), [("warn", 7, 1), ("drop", 5, 1), ("ignore", 7, 0)])
