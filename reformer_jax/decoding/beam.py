@@ -37,6 +37,8 @@ def beam_search(decoder: Decoder, memory: Memory, beams: int) -> Best:
         prefixes, logits = search.prefixes.advance(decoder, memory)
         words = logits.shape[-1]
         log_probs = jnp.where(jnp.arange(words) == UNKNOWN_WORD, -jnp.inf, jax.nn.log_softmax(logits))
+        if decoder.config.no_repeat:
+            log_probs = _without_repeats(log_probs, prefixes, decoder.config.no_repeat)
         scores, chosen = lax.top_k((search.scores[..., None] + log_probs).reshape(batch, -1), beams)
         prefixes = prefixes.reorder(chosen // words).append(chosen % words)
         ended = (chosen % words == END) | (prefixes.length == steps)
@@ -49,6 +51,20 @@ def beam_search(decoder: Decoder, memory: Memory, beams: int) -> Best:
         best=Best(jnp.full((batch, steps), END, jnp.int32), jnp.full(batch, -jnp.inf, jnp.float32)),
     )
     return lax.while_loop(can_improve, step, start).best
+
+
+def _without_repeats(
+    log_probs: Float[Array, "batch beams words"], prefixes: Prefixes, size: int
+) -> Float[Array, "batch beams words"]:
+    """Rules out each word that would complete a run of `size` words that its caption already has."""
+    tokens, places = prefixes.tokens, jnp.arange(prefixes.tokens.shape[-1])
+    completes = jnp.broadcast_to((places >= size - 1) & (places < prefixes.length), tokens.shape)
+    for back in range(1, min(size, len(places))):
+        completes &= jnp.roll(tokens, back, axis=-1) == tokens[..., prefixes.length - back, None]
+    penalties = jnp.where(completes, -jnp.inf, 0)
+    return jax.vmap(jax.vmap(lambda row, words, penalty: row.at[words].add(penalty)))(
+        log_probs, tokens, penalties
+    )
 
 
 def _better(
