@@ -201,6 +201,8 @@ def _add(images: Images, role: str, path: Path, report: Report) -> None:
                 if len(piece.captions) > 1:
                     raise _several(path, piece)
                 piece.caption = piece.captions[0]
+            # A result that lacks its caption is an error, but COCO's list of images may be longer.
+            piece.vouched |= role != _REFERENCES and source.format is not sources.COCO
             images.add(Entry(role, source.name, piece))
 
 

@@ -98,6 +98,8 @@ def _draw(figure: Figure) -> Image.Image:
 
     canvas = _Canvas(width + 2 * _MARGIN, top + height + _MARGIN, families)
     title = shapes.shortened(figure.title, _TITLE_TEXT, 0.85 * width)
+    if (excess := _width(title, _TITLE_TEXT, families) / width) > 1:  # This font is wider than the estimate.
+        title = shapes.shortened(title, _TITLE_TEXT, 0.8 * width / excess)
     canvas.text(title, _MARGIN, _MARGIN + 8, _TITLE_TEXT, shapes.MUTED)
     for row, line in enumerate(lines):
         canvas.text(line, _MARGIN, _MARGIN + 22 + _CAPTION_LINE * (row + 0.5), _CAPTION_TEXT, shapes.INK)

@@ -178,6 +178,7 @@ def test_training_ends_with_a_page_of_held_out_scenes(model):
         config=SimpleNamespace(report_split="test"),
         stages=[SimpleNamespace(source=source)],
         workdir=epath.Path(model.parent),
+        has_trained=True,
     )
     text, page = summary(run, {}), model.parent / "examples.html"
     assert "reference: Two pets." in text and text.endswith(str(page))

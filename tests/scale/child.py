@@ -60,6 +60,7 @@ def note_read(split, indices):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
     plan = dict(item.split("=") for item in sys.argv[1].split(",") if item)
     before(loop.Loop, "_read", lambda self, number, _: f"step {number} of {self.stage.name}")
     before(loop.Loop, "_resume", lambda self: f"start of {self.stage.name}")
