@@ -30,7 +30,7 @@ class ModelConfig:
     dropout: float = _within(0.1, 0, 0.99)
     input_dropout: float = _within(0.1, 0, 0.99)
     max_words: int = _within(16, 1)
-    no_repeat: int = _within(0, 0)
+    repeatable_words: int = _within(0, 0)
     tie_embeddings: bool = False
 
     use_features: bool = True

@@ -29,7 +29,7 @@ _REMEDY = "Copy the whole model folder again."
 _LATER_RELEASE = "If a later release wrote this model, upgrade reformer-jax."
 _HEADER_KEYS = ("format_version", "release")
 # The weights mean the same whatever these are.
-_EDITABLE = ("beam_size", "max_regions", "min_confidence", "config.max_words", "config.no_repeat")
+_EDITABLE = ("beam_size", "max_regions", "min_confidence", "config.max_words", "config.repeatable_words")
 _TRAINING_ONLY = ("config.dropout", "config.input_dropout", "config.feature_dropout")
 _LEAST = {"feature_dim": 0, "max_regions": 1, "beam_size": 1}
 

@@ -37,8 +37,8 @@ def beam_search(decoder: Decoder, memory: Memory, beams: int) -> Best:
         prefixes, logits = search.prefixes.advance(decoder, memory)
         words = logits.shape[-1]
         log_probs = jnp.where(jnp.arange(words) == UNKNOWN_WORD, -jnp.inf, jax.nn.log_softmax(logits))
-        if decoder.config.no_repeat:
-            log_probs = _without_repeats(log_probs, prefixes, decoder.config.no_repeat)
+        if repeatable := decoder.config.repeatable_words:
+            log_probs = _without_repeats(log_probs, prefixes.tokens, repeatable)
         scores, chosen = lax.top_k((search.scores[..., None] + log_probs).reshape(batch, -1), beams)
         prefixes = prefixes.reorder(chosen // words).append(chosen % words)
         ended = (chosen % words == END) | (prefixes.length == steps)
@@ -54,17 +54,12 @@ def beam_search(decoder: Decoder, memory: Memory, beams: int) -> Best:
 
 
 def _without_repeats(
-    log_probs: Float[Array, "batch beams words"], prefixes: Prefixes, size: int
+    log_probs: Float[Array, "batch beams words"], tokens: Int[Array, "batch beams max_words"], repeatable: int
 ) -> Float[Array, "batch beams words"]:
-    """Rules out each word that would complete a run of `size` words that its caption already has."""
-    tokens, places = prefixes.tokens, jnp.arange(prefixes.tokens.shape[-1])
-    completes = jnp.broadcast_to((places >= size - 1) & (places < prefixes.length), tokens.shape)
-    for back in range(1, min(size, len(places))):
-        completes &= jnp.roll(tokens, back, axis=-1) == tokens[..., prefixes.length - back, None]
-    penalties = jnp.where(completes, -jnp.inf, 0)
-    return jax.vmap(jax.vmap(lambda row, words, penalty: row.at[words].add(penalty)))(
-        log_probs, tokens, penalties
-    )
+    """Rules out each word that its caption already has, apart from the `repeatable` commonest."""
+    penalties = jnp.where(tokens > UNKNOWN_WORD + repeatable, -jnp.inf, 0)
+    penalise = jax.vmap(jax.vmap(lambda row, words, penalty: row.at[words].add(penalty)))
+    return penalise(log_probs, tokens, penalties)
 
 
 def _better(

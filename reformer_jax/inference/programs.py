@@ -66,7 +66,7 @@ def predict(
             memory = network.decoder.memory(encoded)
             tokens = (
                 greedy(network.decoder, memory)
-                if beams == 1 and not blueprint.config.no_repeat
+                if beams == 1 and not blueprint.config.repeatable_words
                 else beam_search(network.decoder, memory, beams)[0]
             )
         found = _graph(network.relation_head, encoded, *images[1:], left_out) if graph else None

@@ -63,7 +63,7 @@ def plan_stages(
         input_dropout=config.model.input_dropout,
         feature_dropout=config.model.feature_dropout,
         max_words=max(architecture.max_words, config.model.max_words),
-        no_repeat=config.model.no_repeat or architecture.no_repeat,
+        repeatable_words=config.model.repeatable_words or architecture.repeatable_words,
     )
     card = dataclasses.replace(
         start or Card(architecture),

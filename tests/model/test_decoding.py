@@ -80,14 +80,12 @@ def test_a_beam_that_holds_every_hypothesis_is_exhaustive_search():
     assert len({words.count(END) for words in winners}) > 1
 
 
-@pytest.mark.parametrize("size", [1, 2, 3])
-def test_a_search_without_repeats_finds_the_best_caption_that_has_none(size):
+def test_a_search_without_repeats_finds_the_best_caption_that_has_none():
     steps = 6
-    blueprint = tiny.blueprint(words=4, max_words=steps, encoder_layers=1, no_repeat=size)
+    blueprint = tiny.blueprint(words=4, max_words=steps, encoder_layers=1, repeatable_words=1)
     captions = [words for length in range(steps + 1) for words in itertools.product((2, 3), repeat=length)]
     packed = tiny.packed([captions] * 6, 800)
-    runs = [[words[i : i + size] for i in range(len(words) - size + 1)] for words in captions]
-    repeats = np.array([len(set(of_caption)) < len(of_caption) for of_caption in runs])
+    repeats = np.array([words.count(3) > 1 for words in captions])
 
     @jax.jit
     def both(weights):
@@ -98,12 +96,14 @@ def test_a_search_without_repeats_finds_the_best_caption_that_has_none(size):
     weights = tiny.weights(blueprint)
     (bias,) = (array for name, array in weights.items() if name.startswith("decoder") and array.shape == (4,))
     bias[[END, UNKNOWN_WORD]] -= 8  # Long captions, which two words cannot fill without repeating.
+    bias[3] += 2
     found, logits = jax.device_get(both(weights))
     picked = np.take_along_axis(special.log_softmax(logits, axis=-1), packed.targets[..., None], axis=-1)
     picked = np.where((packed.positions >= 0) & (packed.positions < steps), picked[..., 0], 0)
     scores = np.add.reduceat(picked, np.flatnonzero(packed.positions[0] == 0), axis=1)
     assert repeats[scores.argmax(axis=1)].any()
     expected = [captions[i] for i in np.where(repeats, -np.inf, scores).argmax(axis=1)]
+    assert any(words.count(2) > 1 for words in expected)
     assert [tuple(row[row != END]) for row in found] == expected
 
 
