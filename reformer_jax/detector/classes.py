@@ -16,11 +16,12 @@ COCO = (
 )
 # OWL-ViT's scores are low, and differ by class. These are the least that were mostly right on 90 validation
 # photographs of COCO, model-judged. Classes that were often wrong at any score, such as "door", are not here.
+# Nor is "floor": its box lies behind a whole room, and so everything seems to be on it.
 OWL_VIT_FLOOR = 0.1
 BEYOND_COCO = {
     **dict.fromkeys(["grass", "road"], 0.06),
     **dict.fromkeys(["sand", "sky", "fence", "train track"], 0.08),
-    **dict.fromkeys(["field", "snow", "water", "floor", "window", "shirt", "shorts"], 0.1),
+    **dict.fromkeys(["field", "snow", "water", "window", "shirt", "shorts"], 0.1),
     **dict.fromkeys(["jacket", "pants", "hat", "glasses"], 0.12),
     **dict.fromkeys(["helmet", "sign", "pillow"], 0.14),
     **dict.fromkeys(["wheel", "plate", "lamp", "cabinet", "counter", "shelf", "tree"], 0.2),
