@@ -28,11 +28,12 @@ def corners(boxes: Float[Array, "*batch 4"]) -> Float[Array, "*batch 4"]:
 class Linear(nnx.Module):
     def __init__(self, tensors: Tensors, bias: bool = True) -> None:
         weight = tensors["weight"]
-        self.kernel = nnx.Param(weight.reshape(len(weight), -1).T)
+        # Kept as stored, outputs first: transposing would copy the whole network at every start.
+        self.kernel = nnx.Param(weight.reshape(len(weight), -1))
         self.bias = nnx.Param(tensors["bias"]) if bias else None
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        y = x @ self.kernel[...]
+        y = jnp.einsum("...i,oi->...o", x, self.kernel[...])
         return y if self.bias is None else y + self.bias[...]
 
 
