@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, UInt8
 
 from reformer_jax.detector.checkpoint import DetrCheckpoint
 from reformer_jax.detector.hub import Tensors
-from reformer_jax.detector.layers import LayerNorm, Linear, corners
+from reformer_jax.detector.layers import LayerNorm, Linear, corners, traced_once
 from reformer_jax.detector.resnet import ResNet
 
 
@@ -22,6 +22,7 @@ class Attention(nnx.Module):
         self.norm = LayerNorm(layer / f"{name}_layer_norm")
         self.heads = heads
 
+    @traced_once
     def __call__(
         self,
         x: Float[Array, "batch queries width"],
@@ -46,6 +47,7 @@ class FeedForward(nnx.Module):
         self.narrow = Linear(layer / "fc2")
         self.norm = LayerNorm(layer / "final_layer_norm")
 
+    @traced_once
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         return self.norm(x + self.narrow(nnx.relu(self.widen(x))))
 

@@ -15,6 +15,7 @@ import numpy as np
 import safetensors
 from jaxtyping import Float
 
+from reformer_jax.data.cache import cached_arrays
 from reformer_jax.errors import UserError
 
 Folder = str | os.PathLike[str] | None
@@ -102,9 +103,19 @@ class WeightsFile:
 
     @functools.cached_property
     def digest(self) -> str:
-        """The start of its SHA-256."""
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:8]
+        """The start of its SHA-256, which is remembered until the file changes."""
+
+        def read() -> dict[str, np.ndarray]:
+            with self.path.open("rb") as file:
+                return {"sha256": np.array([hashlib.file_digest(file, "sha256").hexdigest()])}
+
+        status = self.path.stat()
+        key = [str(self.path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        try:
+            found = cached_arrays("digests", key, read)
+        except UserError:  # Describing a photograph needs no cache that can be written.
+            found = read()
+        return str(found["sha256"][0])[:8]
 
 
 @dataclasses.dataclass(frozen=True)

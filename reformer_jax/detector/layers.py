@@ -1,5 +1,6 @@
 """The pieces that the pretrained networks share."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -8,6 +9,9 @@ from jaxtyping import Array, Float, UInt8
 from reformer_jax.detector.hub import Tensors
 
 Colour = tuple[float, float, float]
+
+# Layers of one shape then share a trace. Every run traces, even when the compiled program is cached.
+traced_once = jax.jit
 
 
 def normalized(

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -31,8 +31,13 @@ class Network:
     def __init__(self, module: nnx.Module) -> None:
         self._forward = compiled(module)
 
-    def __call__(self, images: Sequence[UInt8[np.ndarray, "_ _ 3"]], batch_size: int = 1) -> list[Outputs]:
-        """The outputs for each image, in order. Each size compiles for `batch_size` and for 1 at most."""
+    def __call__(
+        self, images: Sequence[UInt8[np.ndarray, "_ _ 3"]], batch_size: int = 1
+    ) -> Iterator[Outputs]:
+        """The outputs for each image, in order. Each size compiles for `batch_size` and for 1 at most.
+
+        It returns while the device works, so that the next network can be traced meanwhile.
+        """
         buckets = defaultdict(list)
         for index, image in enumerate(images):
             buckets[image.shape].append(index)
@@ -41,12 +46,16 @@ class Network:
             for bucket in buckets.values()
             for batch in _batches(bucket, batch_size)
         ]
-        outputs = {
-            index: tuple(rows)
-            for batch, arrays in running
-            for index, *rows in zip(batch, *jax.device_get(arrays), strict=True)
-        }
-        return [outputs[index] for index in range(len(images))]
+        return _in_order(running)
+
+
+def _in_order(running: list[tuple[list[int], tuple[Array, ...]]]) -> Iterator[Outputs]:
+    outputs = {
+        index: tuple(rows)
+        for batch, arrays in running
+        for index, *rows in zip(batch, *jax.device_get(arrays), strict=True)
+    }
+    yield from (outputs[index] for index in range(len(outputs)))
 
 
 def _batches(members: list[int], size: int) -> list[list[int]]:

@@ -6,7 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
 from reformer_jax.detector.hub import Tensors
-from reformer_jax.detector.layers import normalized
+from reformer_jax.detector.layers import normalized, traced_once
 
 
 class FoldedConv(nnx.Module):
@@ -37,6 +37,7 @@ class Bottleneck(nnx.Module):
         shortcut = tensors / "downsample"
         self.shortcut = FoldedConv(shortcut / 0, shortcut / 1, stride) if "downsample" in tensors else None
 
+    @traced_once
     def __call__(self, x: Float[Array, "batch y x inputs"]) -> Float[Array, "batch y2 x2 outputs"]:
         residual = self.widen(nnx.relu(self.mix(nnx.relu(self.narrow(x)))))
         return nnx.relu(residual + (self.shortcut(x) if self.shortcut else x))

@@ -12,7 +12,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from reformer_jax.detector.hub import Tensors
-from reformer_jax.detector.layers import LayerNorm, Linear
+from reformer_jax.detector.layers import LayerNorm, Linear, traced_once
 
 # By the names that Transformers' configs give them.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -66,6 +66,7 @@ class Block(nnx.Module):
         self.gains = nnx.List(nnx.Param(layer[name]) for name in names.gains)
         self.heads = settings.heads
 
+    @traced_once
     def __call__(
         self, x: Float[Array, "batch tokens width"], visible: Bool[Array, "tokens tokens"] | None = None
     ) -> Float[Array, "batch tokens width"]:

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 
@@ -52,6 +53,22 @@ def test_environment_names_the_folder_unless_an_argument_does(tiny_weights, tmp_
     monkeypatch.setenv(DETR.variable, str(tiny_detr.save(tmp_path, seed=1)))
     unnamed, named, other = (load_detr(each).tensors.file.digest for each in (None, tmp_path, tiny_weights))
     assert unnamed == named != other
+
+
+def test_the_digest_follows_weights_replaced_in_place(tmp_path):
+    digests = set()
+    for seed in (1, 1, 2):
+        weights = tiny_detr.save(tmp_path, seed=seed) / "model.safetensors"
+        expected = hashlib.sha256(weights.read_bytes()).hexdigest()[:8]
+        assert [load_detr(tmp_path).tensors.file.digest for _ in range(2)] == [expected, expected]
+        digests.add(expected)
+    assert len(digests) == 2
+
+
+def test_the_digest_needs_no_cache(tiny_weights, monkeypatch):
+    weights = tiny_weights / "model.safetensors"
+    monkeypatch.setenv("REFORMER_JAX_CACHE", str(weights / "cache"))
+    assert load_detr(tiny_weights).tensors.file.digest == hashlib.sha256(weights.read_bytes()).hexdigest()[:8]
 
 
 def test_hub_is_asked_only_for_what_is_not_cached(tiny_weights, monkeypatch):
