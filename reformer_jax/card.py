@@ -29,7 +29,7 @@ class Card:
         max_regions: An image with more is described from that many.
         outputs: Which of "captions", "relations" and "labels" it was trained to predict.
         names: Other spellings of its labels and predicates, from `data.names`.
-        min_confidence: Relations below it are not printed or drawn.
+        min_confidence: What a relation needs to be printed or drawn.
     """
 
     config: ModelConfig

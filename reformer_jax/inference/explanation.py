@@ -27,7 +27,7 @@ class Explanation:
         word_attention: From each word of its caption to each box, as a mean over decoder layers and heads.
         box_attention: From each box to each box, as a mean over encoder layers and heads.
         photo: The upright photograph, if the input was one.
-        min_confidence: Relations less probable than this are not shown.
+        min_confidence: What a relation needs to be shown; half as much if the caption states it.
     """
 
     scene: Scene

@@ -1,6 +1,7 @@
 """The few boxes and relations of a prediction that are worth showing, and names for them."""
 
 import collections
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -17,6 +18,8 @@ _MAX_EDGES_AT_NODE = 4
 _MAX_ALIKE = 2  # Relations that read the same, such as "person next to person".
 # Scales differ between detectors and between models, so both floors are shares of an image's best.
 _BOX_FLOOR, _RELATION_FLOOR = 0.6, 0.2
+# A verb shares its probability with "on" and "has", so this share of the least confidence will do for one.
+_IF_STATED = 0.5
 _SAME_PLACE, _SAME_THING, _PART = 0.85, 0.6, 0.3  # Intersection over union.
 # Control characters, the stand-ins for undecodable bytes in file names, and line breaks.
 _UNPRINTABLE = {"Cc": " ", "Cs": "\N{REPLACEMENT CHARACTER}", "Zl": " ", "Zp": " "}
@@ -78,11 +81,30 @@ def _presentable(scene: Scene, min_confidence: float) -> list[Relation]:
     if scene.labels and scene.scores is not None:
         labels = np.array(scene.labels)
         is_heap = (labels[:, None] == labels) & (iou(scene.boxes, scene.boxes) > 0)
+    stated = _stated(scene)
     return [
         relation
         for relation in scene.relations or ()
         if not is_heap[relation.subject, relation.object]
-        and (relation.probability is None or relation.probability >= min_confidence)
+        and (
+            relation.probability is None
+            or relation.probability >= min_confidence * (_IF_STATED if relation in stated else 1)
+        )
+    ]
+
+
+def _stated(scene: Scene) -> list[Relation]:
+    """The best relation for each verb and object that the caption has in turn, as in "riding two horses"."""
+    if not (scene.caption and scene.labels):
+        return []
+    best: dict[tuple[str, str], Relation] = {}
+    for relation in scene.relations or ():
+        if re.match(r"\w+ing\b", relation.predicate):
+            best.setdefault((relation.predicate, scene.labels[relation.object]), relation)
+    return [
+        relation
+        for (verb, thing), relation in best.items()
+        if re.search(rf"\b{re.escape(verb)}\b.*\b{re.escape(thing)}(e?s)?\b", scene.caption)
     ]
 
 

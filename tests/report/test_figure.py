@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -131,6 +132,26 @@ def test_views_heaps_and_doubtful_relations_are_not_shown():
     assert sorted(shown) == [0, 1, 2, 3]
     assert [relation[:3] for relation in relations] == [(1, "near", 2), (0, "on", 3)]
     assert box_names(scene, shown)[3:6] == ["table", "whole image", "top left"]
+
+
+@pytest.mark.parametrize(
+    ("caption", "predicate", "probability", "shown"),
+    [
+        ("a man riding a horse", "riding", 0.25, True),
+        ("men riding two brown horses", "riding", 0.25, True),
+        ("a man riding a horse", "riding", 0.24, False),
+        ("a man riding a horseshoe", "riding", 0.4, False),
+        ("a horse and a man riding a bike", "riding", 0.4, False),
+        ("a man on a horse", "on", 0.4, False),
+        (None, "riding", 0.4, False),
+    ],
+)
+def test_a_verb_that_the_caption_states_needs_half_the_confidence(caption, predicate, probability, shown):
+    boxes = [[20, 0, 40, 50], [0, 30, 70, 90], [80, 0, 90, 30]]
+    regions = {"boxes": boxes, "labels": ["person", "horse", "person"]}
+    relations = [(rider, predicate, 1, probability) for rider in (0, 2)]
+    scene = Scene(id=1, width=99, height=99, caption=caption, relations=relations, **regions)
+    assert [relation.subject for relation in choose(scene, 0.5)[1]] == [0] * shown
 
 
 def test_boxes_of_one_label_get_different_names():
