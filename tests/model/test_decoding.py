@@ -96,7 +96,7 @@ def test_a_search_without_repeats_finds_the_best_caption_that_has_none():
     weights = tiny.weights(blueprint)
     (bias,) = (array for name, array in weights.items() if name.startswith("decoder") and array.shape == (4,))
     bias[[END, UNKNOWN_WORD]] -= 8  # Long captions, which two words cannot fill without repeating.
-    bias[3] += 2
+    bias[[2, 3]] += 4, 5
     found, logits = jax.device_get(both(weights))
     picked = np.take_along_axis(special.log_softmax(logits, axis=-1), packed.targets[..., None], axis=-1)
     picked = np.where((packed.positions >= 0) & (packed.positions < steps), picked[..., 0], 0)
