@@ -41,10 +41,10 @@ def test_features_of_other_weights_are_refused_with_the_variable(model, tmp_path
 
 
 def test_the_shipped_model_names_the_options_that_make_its_features(detector):
-    with pytest.raises(UserError, match="`reformer-jax extract --features dinov2`"):
+    with pytest.raises(UserError, match="`reformer-jax extract --features siglip --detector"):
         load().describe(next(detector.detect([picture()])))
 
 
-def test_the_shipped_model_was_trained_on_the_hubs_weights(real_detr, real_dinov2):
-    source = load_model("pretrained")[0].feature_source
+def test_the_flickr8k_model_was_trained_on_the_hubs_weights(real_detr, real_dinov2):
+    source = load_model("flickr8k")[0].feature_source
     assert source == Detector(features="dinov2").feature_source

@@ -25,7 +25,8 @@ def test_the_wheel_holds_the_configs_the_model_and_the_page(tmp_path):
         wheel.extractall(tmp_path / "site")
         sizes = {file.filename: file.file_size for file in wheel.filelist}
     assert {"reformer_jax/report/page.js", "reformer_jax/pretrained/README.md"} <= sizes.keys()
-    assert sizes["reformer_jax/pretrained/weights.safetensors"] <= 20e6
+    models = [size for name, size in sizes.items() if name.endswith("weights.safetensors")]
+    assert len(models) == 2 and sum(models) <= 30e6
     program = (
         "import reformer_jax as r; r.load(); print(r.__file__, r.load_config('configs/ort.py:paper').name)"
     )
