@@ -43,8 +43,10 @@ if [ "${1:-}" = test ]; then
   cd "$root"
   "$venv/bin/ruff" check .
   "$venv/bin/ruff" format --check .
-  "$venv/bin/mypy"
-  exec "$venv/bin/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "${@:2}"
+  "$venv/bin/mypy" &
+  "$venv/bin/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "${@:2}"
+  wait $!
+  exit
 fi
 
 extra=${EXTRA:-$(accelerator)}

@@ -26,6 +26,7 @@ def execute(notebook, python, folder, monkeypatch):
     assert demo["sgcls/R@20"] > 85
 
 
+@pytest.mark.slow
 def test_the_cells_that_download_nothing_train_the_demo(tmp_path, monkeypatch):
     notebook = nbformat.read(environments.NOTEBOOK, as_version=4)
     notebook.cells = [cell for cell in notebook.cells if "photographs" not in cell.metadata.get("tags", ())]

@@ -34,6 +34,7 @@ def upload(folder, target):
     return target
 
 
+@pytest.mark.slow
 def test_a_run_lives_in_a_bucket(bucket, tiny_data, tiny_run, tmp_path):
     data = [upload(folder, f"gs://bucket/{folder.name}") for folder in tiny_data]
     only = {"captions.steps": 0, "scst.steps": 0, **runs.NO_REPORT}

@@ -27,6 +27,16 @@ def test_eight_devices(stages, tiny_data, tiny_run, tmp_path):
     assert "fsdp" in (tmp_path / "relations/checkpoints/10/arrays/_sharding").read_text()
 
 
+def test_two_hosts_stop_together_and_resume(tiny_data, tiny_run, tmp_path):
+    command = runs.training(tiny_data, tmp_path, **runs.NO_REPORT, **ONLY_RELATIONS)
+    for mishap, status in [("step 3 of relations=term", 143), ("", 0)]:
+        first, second = runs.on_two_hosts(command, (SMALL_BATCHES, f"{SMALL_BATCHES},{mishap}"))
+        assert (first.returncode, second.returncode) == (status, status), first.stderr + second.stderr
+    assert "resuming from step 6" in first.stderr
+    runs.assert_close_run(tmp_path, tiny_run, steps=10)
+
+
+@pytest.mark.slow
 def test_two_hosts_through_a_signal_a_death_and_damage_that_one_sees(tiny_data, tiny_run, tmp_path):
     workdir = tmp_path / "run"
     command = runs.training(tiny_data, workdir, **runs.NO_REPORT, **{"mesh.fsdp": 2})
