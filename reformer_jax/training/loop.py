@@ -75,7 +75,7 @@ class Loop:
                     total=self.stage.steps,
                     initial=step,
                     unit="step",
-                    disable=not hosts.is_leader(),
+                    disable=not (hosts.is_leader() and _logger.isEnabledFor(logging.WARNING)),
                     mininterval=0.2 if os.isatty(2) else 5,
                     leave=False,
                 )

@@ -14,7 +14,8 @@ def examined(capsys, monkeypatch):
     monkeypatch.setattr(metadata, "requires", lambda _: ["jax>=0.1", "torch>=999; extra == 'benchmark'"])
 
     def examine():
-        status, text = main(["doctor"]), capsys.readouterr().out
+        status, (text, noise) = main(["doctor"]), capsys.readouterr()
+        assert "step/s" not in noise
         return status, {name: verdict for verdict, name in re.findall(r"(?m)^(\w+) +(\w+)", text)}, text
 
     return examine
