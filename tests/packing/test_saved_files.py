@@ -120,6 +120,13 @@ def test_what_is_ambiguous_names_its_cause(content, message, tmp_path):
         list(read_captions(tmp_path / "table"))
 
 
+@pytest.mark.parametrize("rows", ["image,split\na.jpg,fold1\n", "a.jpg\tValid\nb.jpg\ttest\n"])
+def test_a_table_of_splits_is_not_taken_for_captions(rows, tmp_path, join):
+    (tmp_path / "table").write_text(rows)
+    with pytest.raises(UserError, match="a table, with no captions in it"):
+        list(join(captions=tmp_path / "table"))
+
+
 def test_a_tsv_with_a_title_a_header_and_semicolons(tmp_path, images, join):
     (path,) = files.six_columns(tmp_path, images)["regions"]
     clean = list(map(encode, join(regions=path)))
