@@ -188,6 +188,11 @@ def split_name(spelling: str) -> str:
     return _SPLITS.get(spelling.strip().lower(), spelling)
 
 
+def names_a_split(word: str) -> bool:
+    """Whether it is any spelling of "train", "val" or "test"."""
+    return split_name(word) in _SPLITS.values()
+
+
 def _is_integer(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 

@@ -27,7 +27,7 @@ from reformer_jax.formats import (
 from reformer_jax.formats.context import Context
 from reformer_jax.formats.ids import spelling
 from reformer_jax.formats.piece import Piece
-from reformer_jax.scene import Scene, split_name
+from reformer_jax.scene import Scene, names_a_split
 
 PathLike = str | os.PathLike[str]
 Inputs = PathLike | Iterable[PathLike] | Iterable[Scene] | None
@@ -120,7 +120,7 @@ def _read_image_folder(path: Path, context: Context) -> Iterator[Piece]:
             if file and (folder := file.parent.relative_to(path).name):
                 piece.id = f"{folder}/{piece.id}"
             first, slash, _ = spelling(piece.id).partition("/")
-            if slash and split_name(first.lower()) in ("train", "val", "test"):
+            if slash and names_a_split(first):
                 piece.split = piece.split or first.lower()
             yield piece
 

@@ -13,7 +13,7 @@ from reformer_jax.formats.context import Context
 from reformer_jax.formats.ids import PHOTO_SUFFIX, id_from_json, id_from_text, image_key
 from reformer_jax.formats.piece import Piece
 from reformer_jax.formats.report import Report
-from reformer_jax.scene import split_name
+from reformer_jax.scene import names_a_split
 
 TOKEN_LINE = re.compile(r"\s*+([^\t\",;]{1,500}?)(?:#[a-z]+)?#[0-9]++(?:[\t ]\s*+(.*))?$")
 # A file's name or a word with a digit, blanks, and text with a letter.
@@ -67,8 +67,7 @@ def find_table(lines: Sequence[tuple[int, str]]) -> Table | None:
             if len(cells) == 3 and all(re.fullmatch(r"[0-9.]+", cell) for cell in cells[1:]):
                 return Table(delimiter, number, 3, records.columns("image", "width", "height"))
             if len(cells) == 2 and _is_id(cells[0]) and not _is_id(cells[1]):
-                is_split = split_name(cells[1]) in ("train", "restval", "val", "test")
-                heading = "split" if is_split else "caption"
+                heading = "split" if names_a_split(cells[1]) else "caption"
                 return Table(delimiter, number, 2, records.columns("image", heading))
             if len(cells) > 2 and _is_id(cells[0]):
                 return None
