@@ -20,13 +20,13 @@ from flax import nnx
 
 from benchmarks import flags, speed, timing, workload
 from benchmarks.sizes import REGIONS
-from reformer_jax.config.loading import load_config, to_schema
-from reformer_jax.config.schema import Config
+from reformer_jax.config import Config
+from reformer_jax.config_files import load_config, to_schema
 from reformer_jax.metrics.tables import markdown_table
 from reformer_jax.model.attention import Attention, KeyValues
 from reformer_jax.model.network import Network, Weights
 from reformer_jax.runtime import ahead, devices
-from reformer_jax.training.losses import caption_loss
+from reformer_jax.training.stages.losses import caption_loss
 
 _COCO_IMAGES = 113_287  # Karpathy's training split.
 _KEPT_BUSY = {"data.on_devices": True, "steps_per_dispatch": 10}

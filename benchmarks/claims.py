@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import reformer_jax
 from benchmarks import flags
 from data_prep import recipe
-from reformer_jax.config.presets import for_stages
 from reformer_jax.metrics.tables import markdown_table
+from reformer_jax.presets import for_stages
 
 _SIZE = {
     "model.encoder_layers": 3,

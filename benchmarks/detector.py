@@ -13,14 +13,14 @@ import jax
 from PIL import Image
 
 from benchmarks.timing import host_peak_bytes, time_calls
-from reformer_jax.config.extraction import BOTTOM_UP_SIZE, BottomUpRecipe
 from reformer_jax.detector import Detector
 from reformer_jax.detector.bottom_up import BottomUp, on_canvas
 from reformer_jax.detector.network import compiled
 from reformer_jax.errors import UserError
+from reformer_jax.feature_source import BOTTOM_UP_SIZE, BottomUpRecipe
 from reformer_jax.formats.photos import find_photos
 from reformer_jax.runtime.devices import keep_freed_memory
-from reformer_jax.tools.compiling.topology import describe_slice
+from reformer_jax.tools.topology import describe_slice
 
 
 def time_photographs(paths: list[str], weights: str | None, repeats: int) -> dict[str, float]:

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import timing, workload
-from reformer_jax.config.schema import Config, from_dict
+from reformer_jax.config import Config, from_dict
 from reformer_jax.inference.folder import load_model
 from reformer_jax.runtime import caches, devices
 

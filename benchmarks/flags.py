@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from reformer_jax.config.loading import parse_value
+from reformer_jax.config_files import parse_value
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:

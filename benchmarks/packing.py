@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reformer_jax.data.records import Dataset
+from reformer_jax.data.dataset import Dataset
 
 
 def write_features(folder: Path, count: int) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from reformer_jax.config.presets import for_stages
+from reformer_jax.presets import for_stages
 
 
 class Training(NamedTuple):

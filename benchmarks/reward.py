@@ -18,8 +18,8 @@ from pycocoevalcap.cider.cider_scorer import CiderScorer
 from benchmarks import timing
 from benchmarks.sizes import CAPTIONS, IMAGES, LONGEST, MAX_WORDS, SHORTEST, WORDS
 from reformer_jax.model.inputs import END
-from reformer_jax.training.ngrams import NgramTable
-from reformer_jax.training.reward import cider_d
+from reformer_jax.training.scst.ngrams import NgramTable
+from reformer_jax.training.scst.reward import cider_d
 
 _DOCUMENTS, _BATCHES = 113_287, 50
 

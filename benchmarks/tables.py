@@ -14,8 +14,8 @@ import reformer_jax
 from benchmarks import flags
 from benchmarks.published import TABLES, Row, Table, Training
 from data_prep import recipe
-from reformer_jax.config.loading import to_schema
-from reformer_jax.config.schema import Config
+from reformer_jax.config import Config
+from reformer_jax.config_files import to_schema
 from reformer_jax.metrics.tables import markdown_table
 from reformer_jax.training.run import Run
 

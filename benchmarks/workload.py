@@ -23,12 +23,12 @@ from benchmarks.sizes import (
     SHORTEST,
     WORDS,
 )
-from reformer_jax.config.loading import load_config, to_schema
-from reformer_jax.config.schema import Config
-from reformer_jax.data.records import write_dataset
-from reformer_jax.inference.asking import ask
+from reformer_jax.config import Config
+from reformer_jax.config_files import load_config, to_schema
+from reformer_jax.data.dataset import write_dataset
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.folder import Trained
+from reformer_jax.inference.predictor import ask
 from reformer_jax.inference.questions import Describe
 from reformer_jax.model.inputs import END, FIRST_WORD
 from reformer_jax.model.network import Weights
@@ -36,7 +36,7 @@ from reformer_jax.runtime import caches
 from reformer_jax.scene import Relation, Scene
 from reformer_jax.training import feed
 from reformer_jax.training.run import Run
-from reformer_jax.training.stages.stage import Stage
+from reformer_jax.training.stages import Stage
 from reformer_jax.training.step import Trainer
 
 

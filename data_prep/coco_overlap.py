@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from data_prep import recipe
-from reformer_jax.formats import json_stream
-from reformer_jax.formats.ids import image_key
-from reformer_jax.formats.report import Report
+from reformer_jax.formats.parsing import json_stream
+from reformer_jax.formats.parsing.ids import image_key
+from reformer_jax.formats.parsing.report import Report
 
 
 def coco_splits(args: argparse.Namespace) -> dict[str, str | None]:

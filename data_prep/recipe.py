@@ -11,8 +11,8 @@ from typing import Any
 
 from reformer_jax.data.packing import pack
 from reformer_jax.errors import UserError
-from reformer_jax.formats import sources
-from reformer_jax.formats.report import Report
+from reformer_jax.formats import readers as sources
+from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.scene_file import write_scenes
 from reformer_jax.scene import Scene
 

@@ -10,8 +10,8 @@ from PIL import ExifTags, Image
 
 from data_prep import coco_overlap, recipe, vg150
 from reformer_jax.errors import UserError
-from reformer_jax.formats.ids import image_key
-from reformer_jax.formats.report import Report
+from reformer_jax.formats.parsing.ids import image_key
+from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.scene_file import write_scenes
 from reformer_jax.runtime import outputs
 from reformer_jax.scene import Scene

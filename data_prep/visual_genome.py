@@ -10,9 +10,9 @@ from pathlib import Path
 from data_prep import coco_overlap, recipe
 from reformer_jax.data.packing import joined_scenes, new_report
 from reformer_jax.errors import UserError
-from reformer_jax.formats import text
-from reformer_jax.formats.ids import image_key
-from reformer_jax.formats.report import Report
+from reformer_jax.formats.parsing import text
+from reformer_jax.formats.parsing.ids import image_key
+from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.scene_file import read_scenes, write_scenes
 from reformer_jax.scene import Scene
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from data_prep import recipe
 from reformer_jax.data.packing import joined_scenes, new_report
 from reformer_jax.errors import UserError
-from reformer_jax.formats.context import Context
-from reformer_jax.formats.ids import image_key
-from reformer_jax.formats.report import Report
-from reformer_jax.formats.tables import read_ids
+from reformer_jax.formats.parsing.ids import image_key
+from reformer_jax.formats.parsing.piece import Context
+from reformer_jax.formats.parsing.report import Report
+from reformer_jax.formats.readers.tables import read_ids
 from reformer_jax.scene import Scene
 
 

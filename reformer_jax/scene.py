@@ -16,6 +16,8 @@ from reformer_jax.errors import UserError
 if TYPE_CHECKING:
     import networkx
 
+Renaming = tuple[str, str, str]  # "label" or "predicate", a name's `name_key`, and the name that it gets.
+
 _SPLITS = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development"), "val"),

@@ -116,8 +116,8 @@ def made_once(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_data(made_once):
     """Packed graph and caption folders of generated scenes. Each split has images with little in them."""
+    from reformer_jax.data.dataset import write_dataset
     from reformer_jax.data.demo import generate
-    from reformer_jax.data.records import write_dataset
 
     def scenes(seed):
         for number, scene in enumerate(generate(seed, {"train": 27, "val": 11, "test": 11})):
@@ -150,3 +150,13 @@ def own_log(monkeypatch):
     logger = logging.getLogger("reformer_jax")
     for name in ("handlers", "propagate"):
         monkeypatch.setattr(logger, name, getattr(logger, name))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if program is None:
+        pytest.skip("needs Chromium on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        offline = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        yield playwright.chromium.launch(executable_path=program, args=offline)

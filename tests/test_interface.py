@@ -12,7 +12,7 @@ import pytest
 
 import reformer_jax
 from reformer_jax import Scene
-from reformer_jax.config.loading import to_schema
+from reformer_jax.config_files import to_schema
 
 ROOT = Path(__file__).parents[1]
 RELEASED = "Explanation Model Relation Scene UserError load load_config pack read_scenes train write_scenes"

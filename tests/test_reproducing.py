@@ -15,8 +15,8 @@ from PIL import ExifTags, Image
 from benchmarks import tables
 from benchmarks.published import TABLES
 from reformer_jax import cli
-from reformer_jax.config.extraction import WEIGHTS_VARIABLES
-from reformer_jax.data.records import Dataset
+from reformer_jax.data.dataset import Dataset
+from reformer_jax.feature_source import WEIGHTS_VARIABLES
 from reformer_jax.inference.evaluation import obstacle
 from reformer_jax.training.run import Run
 from tests.detector import random_faster_rcnn

@@ -6,8 +6,7 @@ from pathlib import Path
 
 CHECKED = """
     boxes model data.batches data.corpus data.order data.pairs data.regions inference.questions
-    training.inferred_labels training.losses training.ngrams training.policy_gradient training.reward
-    training.rollout training.stages training.step
+    training.scst training.stages training.step
 """
 
 
@@ -23,15 +22,15 @@ def trace_everything(data):
     import numpy as np
     from jaxtyping import TypeCheckError
 
-    from reformer_jax.config.loading import to_schema
-    from reformer_jax.config.schema import InferredLabelsConfig
+    from reformer_jax.config import InferredLabelsConfig
+    from reformer_jax.config_files import to_schema
     from reformer_jax.inference import questions
     from reformer_jax.inference.decoding import Decoding
     from reformer_jax.model import Network, geometry
     from reformer_jax.model.randomness import random_key
-    from reformer_jax.training.inferred_labels import LabelPairs
-    from reformer_jax.training.ngrams import NgramTable
     from reformer_jax.training.run import Run
+    from reformer_jax.training.scst.ngrams import NgramTable
+    from reformer_jax.training.stages.inferred_labels import LabelPairs
     from reformer_jax.training.step import Trainer
     from tests import tiny
 

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from etils import epath
 
-from reformer_jax.config.loading import load_config, to_schema
-from reformer_jax.config.schema import ModelConfig
+from reformer_jax.config import ModelConfig
+from reformer_jax.config_files import load_config, to_schema
 from reformer_jax.inference.folder import Trained
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import PackedCaptions, Regions

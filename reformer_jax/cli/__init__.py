@@ -1,11 +1,10 @@
 """The `reformer-jax` command.
 
-Each subcommand is a module with `add_arguments(parser)` and `run(args)`. It imports the library inside
-`run`, so that `--help` answers at once.
+Each command is two functions, `NAME_flags(parser)` and `run_NAME(args)`. The second imports the library,
+so that `--help` answers at once.
 """
 
 import argparse
-import importlib
 import logging
 import os
 import re
@@ -13,23 +12,23 @@ import sys
 from collections.abc import Sequence
 
 from reformer_jax import __version__
-from reformer_jax.cli import config_flags
+from reformer_jax.cli import data, flags, models, training
 from reformer_jax.errors import UserError
 from reformer_jax.runtime import streams
 
 _COMMANDS = {
-    "predict": "caption photographs or regions, and draw their scene graphs",
-    "train": "train a model, or resume training",
-    "evaluate": "score a model on a packed data set",
-    "ablate": "train variants of a config over several seeds, and compare them",
-    "score": "score saved results against references",
-    "pack": "join regions, captions and graphs into a data set",
-    "inspect": "describe a packed data set",
-    "extract": "detect regions and features in photographs",
-    "import": "turn a PyTorch checkpoint of a peer into a model folder",
-    "upload": "share a model folder on the Hugging Face Hub",
-    "compile": "compile every step for a TPU topology, without a TPU",
-    "doctor": "check this installation, and print what a bug report needs",
+    "predict": (models, "caption photographs or regions, and draw their scene graphs"),
+    "train": (training, "train a model, or resume training"),
+    "evaluate": (models, "score a model on a packed data set"),
+    "ablate": (training, "train variants of a config over several seeds, and compare them"),
+    "score": (models, "score saved results against references"),
+    "pack": (data, "join regions, captions and graphs into a data set"),
+    "inspect": (data, "describe a packed data set"),
+    "extract": (data, "detect regions and features in photographs"),
+    "import": (models, "turn a PyTorch checkpoint of a peer into a model folder"),
+    "upload": (models, "share a model folder on the Hugging Face Hub"),
+    "compile": (training, "compile every step for a TPU topology, without a TPU"),
+    "doctor": (training, "check this installation, and print what a bug report needs"),
 }
 
 
@@ -41,12 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
+    for name, (module, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if argv[:1] == [name]:
-            module = importlib.import_module(f"{__name__}.{'import_' if name == 'import' else name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
+        getattr(module, f"{name}_flags")(command)
+        command.set_defaults(run=getattr(module, f"run_{name}"))
     args, unknown = parser.parse_known_args(argv)
     if unknown and not hasattr(args, "config"):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
@@ -58,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(args: argparse.Namespace, unknown: Sequence[str]) -> int:
     try:
         if unknown:
-            raise config_flags.unknown_flag(unknown[0])
+            raise flags.unknown_flag(unknown[0])
         status = args.run(args) or 0
         sys.stdout.flush()
         return status

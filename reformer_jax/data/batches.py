@@ -8,15 +8,15 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, UInt32
 
-from reformer_jax.config.schema import DataConfig
+from reformer_jax.config import DataConfig
 from reformer_jax.data.corpus import Corpus
+from reformer_jax.data.dataset import Split
 from reformer_jax.data.feature_table import FeatureTable
 from reformer_jax.data.order import Order
 from reformer_jax.data.pairs import PairTargets, matched_boxes, predicate_weights, true_labels, true_pairs
-from reformer_jax.data.records import Split
 from reformer_jax.data.regions import kept_boxes, to_regions
 from reformer_jax.errors import UserError
-from reformer_jax.formats.limits import MAX_CAPTIONS
+from reformer_jax.formats.parsing.report import MAX_CAPTIONS
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import (
     END,

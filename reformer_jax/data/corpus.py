@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Int
 
 from reformer_jax import text
-from reformer_jax.data.records import Split
+from reformer_jax.data.dataset import Split
 from reformer_jax.model.card import Card
 from reformer_jax.runtime.caches import cached_arrays, digest
 

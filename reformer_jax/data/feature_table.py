@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 from tqdm.auto import tqdm
 
-from reformer_jax.data.records import Split
+from reformer_jax.data.dataset import Split
 from reformer_jax.errors import UserError
 from reformer_jax.runtime import ahead, files, hosts, signals
 from reformer_jax.runtime.sharding import Placement

@@ -9,7 +9,7 @@ from typing import SupportsIndex
 import numpy as np
 from jaxtyping import Bool, Int
 
-from reformer_jax.data.records import Dataset, Split
+from reformer_jax.data.dataset import Dataset, Split
 from reformer_jax.errors import UserError
 from reformer_jax.runtime.caches import digest
 from reformer_jax.runtime.files import as_path

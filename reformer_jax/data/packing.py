@@ -10,15 +10,14 @@ from pathlib import Path
 from etils import epath
 
 from reformer_jax.data import writing
-from reformer_jax.data.records import Dataset
+from reformer_jax.data.dataset import Dataset
 from reformer_jax.errors import UserError
-from reformer_jax.formats import limits, sources
-from reformer_jax.formats.context import Context
-from reformer_jax.formats.join import join
-from reformer_jax.formats.piece import Piece
-from reformer_jax.formats.reading import with_feature_source
-from reformer_jax.formats.report import Report, progress
-from reformer_jax.formats.sources import Inputs, PathLike, Source
+from reformer_jax.formats import readers as sources
+from reformer_jax.formats.joining import join, with_feature_source
+from reformer_jax.formats.parsing import report as limits
+from reformer_jax.formats.parsing.piece import Context, Piece
+from reformer_jax.formats.parsing.report import Report, progress
+from reformer_jax.formats.readers import Inputs, PathLike, Source
 from reformer_jax.scene import Scene, name_key
 
 logger = logging.getLogger(__name__)

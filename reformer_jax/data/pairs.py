@@ -7,7 +7,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from reformer_jax.boxes import iou, is_view
-from reformer_jax.config.schema import DataConfig
+from reformer_jax.config import DataConfig
 from reformer_jax.data.regions import kept_boxes
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import BACKGROUND, NO_LABEL

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reformer_jax.data import layout
-from reformer_jax.data.records import Dataset
+from reformer_jax.data.dataset import Dataset
 
 _COMMONEST = 10
 _ROWS = {

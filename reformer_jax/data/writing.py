@@ -14,7 +14,7 @@ from jaxtyping import Float, Float16
 
 from reformer_jax.data import example, layout, staging
 from reformer_jax.errors import UserError
-from reformer_jax.formats.report import Report
+from reformer_jax.formats.parsing.report import Report
 from reformer_jax.runtime.files import as_path
 from reformer_jax.scene import Scene
 

@@ -14,13 +14,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from PIL import Image
 
-from reformer_jax.config.extraction import NAMES_VARIABLE, BottomUpRecipe
-from reformer_jax.detector.checkpoint import FASTER_RCNN
-from reformer_jax.detector.faster_rcnn import BOXES_AT_ONCE, STRIDE, FasterRcnn, Regions
-from reformer_jax.detector.hub import Checkpoint, Folder, announce_downloads
 from reformer_jax.detector.network import compiled
+from reformer_jax.detector.networks.checkpoint import FASTER_RCNN
+from reformer_jax.detector.networks.faster_rcnn import BOXES_AT_ONCE, STRIDE, FasterRcnn, Regions
+from reformer_jax.detector.networks.weights import Checkpoint, Folder, announce_downloads
 from reformer_jax.errors import UserError
-from reformer_jax.formats.context import read_names
+from reformer_jax.feature_source import NAMES_VARIABLE, BottomUpRecipe
+from reformer_jax.formats.parsing.piece import read_names
 from reformer_jax.scene import Scene, name_key
 
 NAMES_FILE = "objects_vocab.txt"

@@ -10,13 +10,13 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from reformer_jax.boxes import VIEW_LABEL, WHOLE_IMAGE, with_views
-from reformer_jax.config.extraction import Recipe
 from reformer_jax.detector import regions
-from reformer_jax.detector.checkpoint import HUB_MODELS
 from reformer_jax.detector.classes import BEYOND_COCO, COCO, split_classes
 from reformer_jax.detector.extractors import EXTRACTORS
-from reformer_jax.detector.hub import Checkpoint, Folder, announce_downloads
 from reformer_jax.detector.network import Outputs
+from reformer_jax.detector.networks.checkpoint import HUB_MODELS
+from reformer_jax.detector.networks.weights import Checkpoint, Folder, announce_downloads
+from reformer_jax.feature_source import Recipe
 from reformer_jax.formats.photos import stretched
 from reformer_jax.scene import Scene
 

@@ -8,15 +8,16 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
 
-from reformer_jax.config.extraction import Recipe
-from reformer_jax.detector import owl_vit, regions
+from reformer_jax.detector import regions
 from reformer_jax.detector.classes import BEYOND_COCO, OWL_VIT_FLOOR
-from reformer_jax.detector.detr import Detr
-from reformer_jax.detector.dinov2 import Dinov2
-from reformer_jax.detector.hub import Checkpoint
 from reformer_jax.detector.network import Network, Outputs, compiled
+from reformer_jax.detector.networks import owl_vit
+from reformer_jax.detector.networks.detr import Detr
+from reformer_jax.detector.networks.dinov2 import Dinov2
+from reformer_jax.detector.networks.siglip import Siglip, SiglipHead, trained_size
+from reformer_jax.detector.networks.weights import Checkpoint
 from reformer_jax.detector.regions import Boxes, Features, Guesses
-from reformer_jax.detector.siglip import Siglip, SiglipHead, trained_size
+from reformer_jax.feature_source import Recipe
 from reformer_jax.runtime.caches import cached_arrays
 
 _PROMPT = "a photo of a {}"

@@ -10,7 +10,12 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from reformer_jax.config.extraction import (
+from reformer_jax.detector.bottom_up import BottomUp, note_difference_from_caffe
+from reformer_jax.detector.classes import split_classes
+from reformer_jax.detector.combination import Combination
+from reformer_jax.detector.networks.weights import Folder
+from reformer_jax.errors import UserError
+from reformer_jax.feature_source import (
     BOTTOM_UP,
     BOTTOM_UP_SIZE,
     BottomUpRecipe,
@@ -20,11 +25,6 @@ from reformer_jax.config.extraction import (
     RegionRule,
     parse_source,
 )
-from reformer_jax.detector.bottom_up import BottomUp, note_difference_from_caffe
-from reformer_jax.detector.classes import split_classes
-from reformer_jax.detector.combination import Combination
-from reformer_jax.detector.hub import Folder
-from reformer_jax.errors import UserError
 from reformer_jax.formats.photos import Photo, photo_id, read_photo
 from reformer_jax.scene import Scene
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.ids import image_key
+from reformer_jax.formats.parsing.ids import image_key
 from reformer_jax.runtime import outputs
 from reformer_jax.scene import Scene
 

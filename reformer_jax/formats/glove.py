@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import text
+from reformer_jax.formats.parsing import text
 
 # The 840B file has a few "words" with spaces, such as ". . .".
 _ROW = re.compile(r"(.+?)((?: ++[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE](?:-[0-9]++|\+?[0-2]?[0-9]))?)++)")

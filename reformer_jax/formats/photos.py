@@ -15,9 +15,8 @@ from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import text
-from reformer_jax.formats.context import Context
-from reformer_jax.formats.piece import Piece
+from reformer_jax.formats.parsing import text
+from reformer_jax.formats.parsing.piece import Context, Piece
 
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import arrays, json_stream, photos, text
-from reformer_jax.formats.context import Context
-from reformer_jax.formats.piece import Piece
-from reformer_jax.formats.report import Report
+from reformer_jax.formats import photos
+from reformer_jax.formats.parsing import arrays, json_stream, text
+from reformer_jax.formats.parsing.piece import Context, Piece
+from reformer_jax.formats.parsing.report import Report
 from reformer_jax.runtime import outputs
 from reformer_jax.scene import Scene
 

@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import safe_pickle, text
+from reformer_jax.formats.parsing import safe_pickle, text
 
 _STREAM_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 _STORAGE_TYPES = {

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import safe_pickle, text
+from reformer_jax.formats.parsing import safe_pickle, text
 
 
 class Infos(NamedTuple):

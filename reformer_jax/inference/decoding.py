@@ -5,7 +5,7 @@ import math
 import numbers
 from typing import Any, TypedDict
 
-from reformer_jax.config.schema import WIDEST_BEAM
+from reformer_jax.config import WIDEST_BEAM
 from reformer_jax.errors import UserError
 
 

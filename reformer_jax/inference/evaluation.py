@@ -14,9 +14,10 @@ from jaxtyping import Int
 from tqdm.auto import tqdm
 
 from reformer_jax.boxes import object_labels
-from reformer_jax.data.records import Dataset, Split
+from reformer_jax.data.dataset import Dataset, Split
 from reformer_jax.data.regions import round_up
 from reformer_jax.errors import UserError
+from reformer_jax.figures.files import check_output
 from reformer_jax.formats.scene_file import scene_to_json, write_scenes
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.input_checks import InputWatch
@@ -26,7 +27,6 @@ from reformer_jax.metrics import graphs
 from reformer_jax.metrics.captions import bad_ending_rate, score_captions
 from reformer_jax.metrics.hallucination import find_hallucinations
 from reformer_jax.model.card import Card
-from reformer_jax.report.files import check_output
 from reformer_jax.runtime import ahead, hosts, signals
 from reformer_jax.runtime.files import in_bucket
 from reformer_jax.runtime.sharding import Placement

@@ -16,8 +16,8 @@ import safetensors.numpy
 from etils import epath
 
 from reformer_jax import __version__
-from reformer_jax.config.loading import UsersCode, named_code
-from reformer_jax.config.schema import ModelConfig, code_in, code_name, flatten, from_dict, to_dict
+from reformer_jax.config import ModelConfig, code_in, code_name, flatten, from_dict, to_dict
+from reformer_jax.config_files import UsersCode, named_code
 from reformer_jax.errors import UserError
 from reformer_jax.inference import hub
 from reformer_jax.inference.readme import write_readme

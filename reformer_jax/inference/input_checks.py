@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from reformer_jax.boxes import VIEW_LABEL
-from reformer_jax.config.extraction import WEIGHTS_VARIABLES, extract_command, same_features
 from reformer_jax.errors import UserError
+from reformer_jax.feature_source import WEIGHTS_VARIABLES, extract_command, same_features
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import UNKNOWN_LABEL
 from reformer_jax.scene import Scene

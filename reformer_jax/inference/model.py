@@ -11,11 +11,13 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float
 
-from reformer_jax.config.loading import UsersCode, named_code
+from reformer_jax.config_files import UsersCode, named_code
 from reformer_jax.data.regions import round_up, to_regions
 from reformer_jax.errors import UserError
+from reformer_jax.figures.explanation import Explanation
 from reformer_jax.formats.photos import read_photo
-from reformer_jax.inference import asking, questions
+from reformer_jax.inference import predictor as asking
+from reformer_jax.inference import questions
 from reformer_jax.inference.decoding import Choices, Decoding, check_batch_size
 from reformer_jax.inference.ensembles import joint_card
 from reformer_jax.inference.folder import SHIPPED_MODEL, Trained, load_model, refuse_taken, save_model
@@ -25,7 +27,6 @@ from reformer_jax.inference.prediction import explained, predictions
 from reformer_jax.inference.shipped import stand_in
 from reformer_jax.model.inputs import PackedCaptions, Regions
 from reformer_jax.model.network import Network, Weights
-from reformer_jax.report.explanation import Explanation
 from reformer_jax.runtime import caches, devices, hosts
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import Scene

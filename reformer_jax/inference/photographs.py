@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from reformer_jax.config.extraction import BOTTOM_UP, DEFAULT_SOURCE
 from reformer_jax.errors import UserError
-from reformer_jax.formats.limits import MAX_BOXES
+from reformer_jax.feature_source import BOTTOM_UP, DEFAULT_SOURCE
+from reformer_jax.formats.parsing.report import MAX_BOXES, Report
 from reformer_jax.formats.photos import find_photos, is_photo, read_photo
-from reformer_jax.formats.report import Report
 from reformer_jax.formats.scene_file import note_stray_boxes
 from reformer_jax.model.card import Card
 from reformer_jax.scene import Scene

@@ -12,14 +12,14 @@ from PIL import Image
 from reformer_jax.boxes import VIEW_LABEL, is_view, whole_image_box
 from reformer_jax.data.regions import kept_boxes, object_mask
 from reformer_jax.errors import UserError
-from reformer_jax.inference import asking
+from reformer_jax.figures.explanation import Explanation
+from reformer_jax.inference import predictor as asking
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.input_checks import require_output
 from reformer_jax.inference.questions import Describe, Graph, Ranked, attention
 from reformer_jax.model.card import Card
 from reformer_jax.model.decoding.prefixes import Candidates
 from reformer_jax.model.inputs import END, FIRST_LABEL, FIRST_PREDICATE, UNKNOWN_WORD
-from reformer_jax.report.explanation import Explanation
 from reformer_jax.scene import Relation, Scene
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from etils import epath
 
 from reformer_jax import __version__
-from reformer_jax.config.extraction import extract_command
-from reformer_jax.config.schema import code_in, code_name
+from reformer_jax.config import code_in, code_name
+from reformer_jax.feature_source import extract_command
 from reformer_jax.inference import hub
 from reformer_jax.metrics.tables import markdown_table
 from reformer_jax.model.card import Card

@@ -1,6 +1,6 @@
 """The papers' equations, on arrays only. The names here are what a variant or a loop of your own builds on."""
 
-from reformer_jax.config.schema import ModelConfig
+from reformer_jax.config import ModelConfig
 from reformer_jax.model import geometry
 from reformer_jax.model.attention import CrossAttention, KeyValues, Memory, RegionAttention
 from reformer_jax.model.card import Card

@@ -8,7 +8,7 @@ from flax import nnx
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from reformer_jax.config.schema import ModelConfig
+from reformer_jax.config import ModelConfig
 from reformer_jax.model.inputs import Regions
 from reformer_jax.model.layers import dropout, linear
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from reformer_jax.config.schema import ModelConfig
+from reformer_jax.config import ModelConfig
 from reformer_jax.model.inputs import (
     BACKGROUND,
     END,
@@ -16,10 +16,8 @@ from reformer_jax.model.inputs import (
     UNKNOWN_LABEL,
     UNKNOWN_WORD,
 )
-from reformer_jax.scene import Scene, name_key
+from reformer_jax.scene import Renaming, Scene, name_key
 from reformer_jax.text import tokenize
-
-Renaming = tuple[str, str, str]  # "label" or "predicate", a name's `name_key`, and the name that it gets.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ from flax import nnx
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from reformer_jax.config.schema import ModelConfig, chosen
+from reformer_jax.config import ModelConfig, chosen
 from reformer_jax.model.attention import CrossAttention, KeyValues, Memory, TokenAttention
 from reformer_jax.model.card import Card
 from reformer_jax.model.encoder import Encoded

@@ -9,7 +9,7 @@ from flax import nnx
 from jax import Array, lax
 from jaxtyping import Float
 
-from reformer_jax.config.schema import ModelConfig, chosen
+from reformer_jax.config import ModelConfig, chosen
 from reformer_jax.model import geometry
 from reformer_jax.model.attention import RegionAttention
 from reformer_jax.model.card import Card

@@ -9,7 +9,7 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float, Int
 
-from reformer_jax.config.schema import ModelConfig
+from reformer_jax.config import ModelConfig
 
 
 def linear(inputs: int, outputs: int, rngs: nnx.Rngs, *, fused: int = 1, bias: bool = True) -> nnx.Linear:

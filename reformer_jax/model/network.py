@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from reformer_jax.config.schema import chosen
+from reformer_jax.config import chosen
 from reformer_jax.errors import UserError
 from reformer_jax.model import speedups
 from reformer_jax.model.card import Card

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from reformer_jax.config.schema import ModelConfig, code_in
+from reformer_jax.config import ModelConfig, code_in
 from reformer_jax.model.attention import CrossAttention
 from reformer_jax.model.decoder import Decoder
 from reformer_jax.model.encoder import Encoder

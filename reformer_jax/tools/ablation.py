@@ -7,8 +7,8 @@ from typing import Any
 
 from etils import epath
 
-from reformer_jax.config.loading import load_config, parse_value, to_schema
-from reformer_jax.config.schema import Config
+from reformer_jax.config import Config
+from reformer_jax.config_files import load_config, parse_value, to_schema
 from reformer_jax.errors import UserError
 from reformer_jax.metrics.tables import markdown_table
 from reformer_jax.runtime import files, outputs

@@ -224,7 +224,8 @@ def _cache() -> str:
 def _detectors() -> str:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    from reformer_jax.detector import checkpoint, hub
+    from reformer_jax.detector.networks import checkpoint
+    from reformer_jax.detector.networks import weights as hub
 
     states = []
     for model in checkpoint.HUB_MODELS.values():
@@ -249,7 +250,7 @@ def _train(folder: Path, last: str) -> str:
     import jax
 
     from reformer_jax import load_config, train
-    from reformer_jax.config.schema import STAGES
+    from reformer_jax.config import STAGES
 
     settings = _TINY | dict.fromkeys(("data.graphs", "data.captions"), str(folder / "data"))
     for stage in STAGES:

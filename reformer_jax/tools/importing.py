@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from reformer_jax.config.schema import ModelConfig, from_dict
+from reformer_jax.config import ModelConfig, from_dict
 from reformer_jax.errors import UserError
-from reformer_jax.formats.limits import MAX_BOXES
+from reformer_jax.formats.parsing.report import MAX_BOXES
 from reformer_jax.formats.torch_checkpoint import read_state_dict
 from reformer_jax.formats.torch_checkpoint_infos import Infos, read_infos
 from reformer_jax.inference.folder import refuse_taken, save_model

@@ -16,9 +16,12 @@ from typing import Any
 from PIL import Image
 from tqdm.auto import tqdm
 
+from reformer_jax.data.dataset import read_scenes
 from reformer_jax.data.layout import MANIFEST
-from reformer_jax.data.reading import read_scenes
 from reformer_jax.errors import UserError
+from reformer_jax.figures.files import check_output
+from reformer_jax.figures.gallery import Gallery, is_one_png
+from reformer_jax.figures.text import as_text
 from reformer_jax.formats import read_regions
 from reformer_jax.formats.coco_results import coco_id, write_coco_results
 from reformer_jax.formats.photos import find_photos, names_photos, read_photo
@@ -26,9 +29,6 @@ from reformer_jax.formats.scene_file import scene_to_json, write_scenes
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.model import Model
 from reformer_jax.inference.prediction import explained, predictions
-from reformer_jax.report.files import check_output
-from reformer_jax.report.gallery import Gallery, is_one_png
-from reformer_jax.report.text import as_text
 from reformer_jax.runtime.files import in_bucket
 from reformer_jax.scene import Scene
 

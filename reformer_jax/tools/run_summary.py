@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from reformer_jax.config.schema import code_in
+from reformer_jax.config import code_in
+from reformer_jax.figures.gallery import Gallery
+from reformer_jax.figures.text import as_text
 from reformer_jax.inference.model import load
 from reformer_jax.inference.prediction import explained
 from reformer_jax.metrics.tables import score_table
-from reformer_jax.report.gallery import Gallery
-from reformer_jax.report.text import as_text
 from reformer_jax.training.run import Run
 
 _PRINTED, _DRAWN = 4, 8

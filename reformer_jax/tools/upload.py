@@ -2,7 +2,7 @@
 
 from etils import epath
 
-from reformer_jax.config.loading import UsersCode
+from reformer_jax.config_files import UsersCode
 from reformer_jax.inference import hub
 from reformer_jax.inference.folder import CARD_FILE, WEIGHTS_FILE, find_model, load_model
 from reformer_jax.inference.readme import README_FILE, readme

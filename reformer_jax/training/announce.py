@@ -12,7 +12,7 @@ from etils import epath
 from reformer_jax.inference.folder import Trained
 from reformer_jax.model.card import Card
 from reformer_jax.model.network import Network
-from reformer_jax.training.stages.stage import Stage
+from reformer_jax.training.stages import Stage
 
 _logger = logging.getLogger(__name__)
 _HEADLINE = ("CIDEr-D", "BLEU-4", "predcls/R@20", "predcls/R@50", "sgdet/R@50")

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from reformer_jax.runtime import ahead, files
-from reformer_jax.training.stages.stage import Batches, Stage
+from reformer_jax.training.stages import Batches, Stage
 
 
 class Dispatch(NamedTuple):

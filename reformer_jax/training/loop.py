@@ -12,7 +12,7 @@ from reformer_jax.runtime import signals
 from reformer_jax.training import feed
 from reformer_jax.training.checkpoints import Checkpoints, Progress
 from reformer_jax.training.monitor import Monitor
-from reformer_jax.training.stages.stage import Stage
+from reformer_jax.training.stages import Stage
 from reformer_jax.training.step import State, Trainer
 
 _logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from reformer_jax.config.schema import STAGES
+from reformer_jax.config import STAGES
 from reformer_jax.errors import UserError
 from reformer_jax.runtime import files, hosts
 

@@ -17,7 +17,7 @@ from reformer_jax.errors import UserError
 from reformer_jax.runtime import files, hosts
 from reformer_jax.training.feed import Dispatch
 from reformer_jax.training.metrics_log import MetricsLog
-from reformer_jax.training.stages.stage import Scores, Stage
+from reformer_jax.training.stages import Scores, Stage
 from reformer_jax.training.step import Metrics
 
 _logger = logging.getLogger(__name__)

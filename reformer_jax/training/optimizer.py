@@ -5,7 +5,7 @@ import optax
 from jax import Array
 from jaxtyping import Float, Int
 
-from reformer_jax.config.schema import StageConfig
+from reformer_jax.config import StageConfig
 
 
 def learning_rate(stage: StageConfig, steps: int, steps_per_epoch: int) -> optax.Schedule:

@@ -12,8 +12,8 @@ import jax
 from etils import epath
 from ml_collections import ConfigDict
 
-from reformer_jax.config.loading import to_schema
-from reformer_jax.config.schema import Config, code_in, flatten, to_dict
+from reformer_jax.config import Config, code_in, flatten, to_dict
+from reformer_jax.config_files import to_schema
 from reformer_jax.formats.glove import read_glove
 from reformer_jax.inference.evaluation import Evaluation
 from reformer_jax.inference.folder import Trained, load_model, save_model
@@ -22,12 +22,12 @@ from reformer_jax.runtime import caches, devices, files, hosts, locks, signals
 from reformer_jax.runtime.caches import digest
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.training import announce
-from reformer_jax.training.held_out_checks import check_held_out
-from reformer_jax.training.initial_weights import glove_words
 from reformer_jax.training.loop import train_stage
-from reformer_jax.training.plan import first_model, fit_to_devices, plan_stages
-from reformer_jax.training.sources import open_sources
-from reformer_jax.training.stages.stage import Earlier, Stage
+from reformer_jax.training.planning.first_weights import glove_words
+from reformer_jax.training.planning.held_out_checks import check_held_out
+from reformer_jax.training.planning.plan import first_model, fit_to_devices, plan_stages
+from reformer_jax.training.planning.sources import open_sources
+from reformer_jax.training.stages import Earlier, Stage
 from reformer_jax.training.workdir import Vocabularies, Workdir
 
 _logger = logging.getLogger(__name__)

@@ -20,9 +20,9 @@ from reformer_jax.model.speedups import cpu_compiler_options
 from reformer_jax.runtime import signals
 from reformer_jax.runtime.compiling import Program
 from reformer_jax.training.feed import Dispatch
-from reformer_jax.training.losses import Terms
 from reformer_jax.training.optimizer import learning_rate, optimizer
-from reformer_jax.training.stages.stage import Batches, Stage
+from reformer_jax.training.stages import Batches, Stage
+from reformer_jax.training.stages.losses import Terms
 
 Metrics = dict[str, Float[Array, ""]]
 Tables = tuple[Float[Array, "rows feature"] | None, ...]  # `Stage.tables`, on the devices.

@@ -10,13 +10,13 @@ from typing import Any
 from etils import epath
 
 from reformer_jax import __version__
-from reformer_jax.config.schema import DEFAULTS, STAGES, Config, flatten, to_dict
+from reformer_jax.config import DEFAULTS, STAGES, Config, flatten, to_dict
 from reformer_jax.errors import UserError
 from reformer_jax.inference.folder import CARD_FILE, WEIGHTS_FILE, Trained, save_model
 from reformer_jax.runtime import files, hosts
 from reformer_jax.runtime.provenance import code_version
 from reformer_jax.training.checkpoints import saved_steps
-from reformer_jax.training.stages.stage import Stage
+from reformer_jax.training.stages import Stage
 
 _logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1

@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pytest
 
-from reformer_jax.config.schema import DataConfig
+from reformer_jax.config import DataConfig
 from reformer_jax.data import feature_table
 from reformer_jax.data.batches import GraphBatches
+from reformer_jax.data.dataset import Dataset
 from reformer_jax.data.mixture import Mixture
-from reformer_jax.data.records import Dataset
 from reformer_jax.errors import UserError
 from reformer_jax.runtime.sharding import Placement
 from tests import tiny

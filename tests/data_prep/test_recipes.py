@@ -8,8 +8,8 @@ import pytest
 
 from data_prep import coco, coco_boxes, flickr8k, flickr30k, vg150, visual_genome, vrd
 from reformer_jax import cli
-from reformer_jax.data.records import Dataset
-from reformer_jax.formats.ids import image_key
+from reformer_jax.data.dataset import Dataset
+from reformer_jax.formats.parsing.ids import image_key
 from reformer_jax.formats.scene_file import read_scenes
 from tests.formats import files
 

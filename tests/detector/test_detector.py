@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from reformer_jax import Scene, UserError
-from reformer_jax.config.extraction import Recipe
 from reformer_jax.detector import DEFAULT_SOURCE, WHOLE_IMAGE, Detector
+from reformer_jax.feature_source import Recipe
 from tests.detector import tiny_detr
 from tests.detector.tiny_detr import picture
 

@@ -5,10 +5,10 @@ import pytest
 
 from reformer_jax import Scene, UserError
 from reformer_jax.detector import Detector
-from reformer_jax.detector.checkpoint import DINOV2
-from reformer_jax.detector.dinov2 import Dinov2
-from reformer_jax.detector.hub import Checkpoint
 from reformer_jax.detector.network import Network
+from reformer_jax.detector.networks.checkpoint import DINOV2
+from reformer_jax.detector.networks.dinov2 import Dinov2
+from reformer_jax.detector.networks.weights import Checkpoint
 from tests.detector import tiny_dinov2
 from tests.detector.tiny_detr import picture
 

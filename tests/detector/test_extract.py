@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from reformer_jax import Scene, UserError, cli
-from reformer_jax.config.extraction import extract_command
 from reformer_jax.detector import Detector
-from reformer_jax.detector.extraction import extract
-from reformer_jax.detector.journal import open_journal
+from reformer_jax.feature_source import extract_command
 from reformer_jax.formats.scene_file import read_scenes, write_scenes
 from reformer_jax.runtime import caches
+from reformer_jax.tools.extract import extract
+from reformer_jax.tools.journal import open_journal
 from tests.detector.tiny_detr import picture
 
 

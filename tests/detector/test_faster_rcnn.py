@@ -11,14 +11,14 @@ import pytest
 from PIL import Image
 
 from reformer_jax import Scene, UserError, cli
-from reformer_jax.config.extraction import NAMES_VARIABLE, extract_command, parse_source, same_features
 from reformer_jax.detector import Detector
 from reformer_jax.detector.bottom_up import on_canvas
-from reformer_jax.detector.checkpoint import FASTER_RCNN
-from reformer_jax.detector.extraction import extract
-from reformer_jax.detector.hub import Checkpoint
 from reformer_jax.detector.network import compiled
+from reformer_jax.detector.networks.checkpoint import FASTER_RCNN
+from reformer_jax.detector.networks.weights import Checkpoint
+from reformer_jax.feature_source import NAMES_VARIABLE, extract_command, parse_source, same_features
 from reformer_jax.formats.scene_file import read_scenes
+from reformer_jax.tools.extract import extract
 from tests.detector.random_faster_rcnn import CHANNELS, CLASSES
 
 NOISE = np.random.RandomState(0).randint(0, 256, (23, 17, 3)).astype(np.uint8)
@@ -164,7 +164,7 @@ def test_class_scores_are_written_and_runs_resume_only_their_own_kind(adaptive, 
 def test_the_command_of_a_source_makes_that_source(tiny_faster_rcnn, tmp_path, monkeypatch):
     made = []
     monkeypatch.setattr(
-        "reformer_jax.detector.extraction.extract", lambda detector, *_, **__: made.append(detector)
+        "reformer_jax.tools.extract.extract", lambda detector, *_, **__: made.append(detector)
     )
     for name in ("handlers", "propagate"):  # The command sets these.
         monkeypatch.setattr(logger := logging.getLogger("reformer_jax"), name, getattr(logger, name))

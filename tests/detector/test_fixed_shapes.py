@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from reformer_jax.config.extraction import RegionRule
-from reformer_jax.detector import suppression
-from reformer_jax.detector.roi_pool import roi_pool, window_maxima
+from reformer_jax.detector.networks import suppression
+from reformer_jax.detector.networks.roi_pool import roi_pool, window_maxima
+from reformer_jax.feature_source import RegionRule
 
 
 def random_boxes(random, count, width, height):

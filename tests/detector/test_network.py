@@ -9,10 +9,10 @@ import safetensors.numpy
 
 from reformer_jax import UserError
 from reformer_jax.detector import DEFAULT_SOURCE, Detector
-from reformer_jax.detector.checkpoint import DETR
-from reformer_jax.detector.detr import Detr
-from reformer_jax.detector.hub import Checkpoint
 from reformer_jax.detector.network import Network
+from reformer_jax.detector.networks.checkpoint import DETR
+from reformer_jax.detector.networks.detr import Detr
+from reformer_jax.detector.networks.weights import Checkpoint
 from tests.detector import tiny_detr
 
 # From DetrForObjectDetection of Transformers 5.27.1, on `tiny_detr.picture()`. A row for every 20th query:

@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 
 from reformer_jax import UserError
 from reformer_jax.boxes import iou
-from reformer_jax.config.extraction import Recipe
-from reformer_jax.detector import Detector, hub, regions
-from reformer_jax.detector.checkpoint import DETR, OWL_VIT, SIGLIP
+from reformer_jax.detector import Detector, regions
 from reformer_jax.detector.extractors import OwlVitExtractor
+from reformer_jax.detector.networks import weights as hub
+from reformer_jax.detector.networks.checkpoint import DETR, OWL_VIT, SIGLIP
+from reformer_jax.feature_source import Recipe
 from tests.detector.tiny_detr import picture
 
 # From OwlViTForObjectDetection and CLIPTokenizer of Transformers 5.27.1, on `picture(0, 96, 96)`, which

@@ -2,7 +2,7 @@
 
 from reformer_jax import Scene
 from reformer_jax.boxes import with_views
-from reformer_jax.detector.extraction import _has_boxes_of
+from reformer_jax.tools.extract import _has_boxes_of
 
 GIVEN = Scene(id=1, width=40, height=30, boxes=[[1, 2, 9, 9]], labels=["cat"])
 

@@ -6,8 +6,8 @@ import pytest
 
 from reformer_jax import UserError, load
 from reformer_jax.detector import Detector, bottom_up
-from reformer_jax.detector.checkpoint import DETR, DINOV2, FASTER_RCNN
-from reformer_jax.formats.limits import MAX_BOXES
+from reformer_jax.detector.networks.checkpoint import DETR, DINOV2, FASTER_RCNN
+from reformer_jax.formats.parsing.report import MAX_BOXES
 from reformer_jax.inference.folder import load_model, save_model
 from reformer_jax.inference.photographs import detector_for
 from tests import tiny

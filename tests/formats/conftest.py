@@ -1,7 +1,7 @@
 import pytest
 
 from reformer_jax.data.packing import joined_scenes
-from reformer_jax.formats.report import Report
+from reformer_jax.formats.parsing.report import Report
 from tests.formats import files
 
 

@@ -12,8 +12,8 @@ import pytest
 
 from reformer_jax import UserError
 from reformer_jax.data.packing import pack
-from reformer_jax.formats import limits
-from reformer_jax.formats.report import Report
+from reformer_jax.formats.parsing import report as limits
+from reformer_jax.formats.parsing.report import Report
 from tests.formats import files
 from tests.formats.test_layouts import CAPTIONS, REGIONS
 

@@ -14,8 +14,9 @@ from PIL import Image
 
 from reformer_jax import Scene, UserError, pack, write_scenes
 from reformer_jax.cli import main
-from reformer_jax.formats import json_stream, read_captions, read_regions
-from reformer_jax.formats.report import Report
+from reformer_jax.formats import read_captions, read_regions
+from reformer_jax.formats.parsing import json_stream
+from reformer_jax.formats.parsing.report import Report
 from tests.formats.files import write
 
 CAPTIONS = {"a.jpg": ["A cat, asleep.", 'A "tabby" on a child\'s bed'], "b c.jpg": ["Un café", "两只狗"]}
@@ -272,7 +273,7 @@ def test_folders_give_the_splits(layout, tmp_path, join):
 
 @given(st.lists(st.sampled_from(['"', "\\", "\t", "NaN", ", Infinity,", "[NaN]", "é"])), st.integers(1, 9))
 def test_nan_is_mended_outside_strings_only(tmp_path, monkeypatch, pieces, chunk):
-    monkeypatch.setattr("reformer_jax.formats.text._CHUNK", chunk)
+    monkeypatch.setattr("reformer_jax.formats.parsing.text._CHUNK", chunk)
     caption = "Cars: " + "".join(pieces) + "."
     content = json.dumps([{"tags": ["x", np.nan, -np.inf], "text": caption}] * 2)
     content = re.sub(r"\\.", lambda escape: "\t" if escape[0] == "\\t" else escape[0], content)

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reformer_jax import Scene, UserError
+from reformer_jax.analysis.score import score
 from reformer_jax.formats import read_regions
-from reformer_jax.formats.report import Report
-from reformer_jax.tools.scoring.analysis import score
+from reformer_jax.formats.parsing.report import Report
 from tests.formats.files import write
 
 ANIMALS = ["ant", "bee", "cow"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from reformer_jax import Scene, UserError
-from reformer_jax.formats.report import Report
+from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.scene_file import write_scenes
 from tests.formats import files
 

@@ -9,8 +9,8 @@ from PIL import Image
 
 from reformer_jax import UserError
 from reformer_jax.formats import read_captions, read_regions
-from reformer_jax.formats.ids import image_key
-from reformer_jax.formats.report import Report
+from reformer_jax.formats.parsing.ids import image_key
+from reformer_jax.formats.parsing.report import Report
 from tests.formats import files
 
 REGIONS = [  # A layout, and what it holds beside boxes.

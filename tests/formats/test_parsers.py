@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reformer_jax import UserError
-from reformer_jax.formats import json_stream, safe_pickle, text
 from reformer_jax.formats.glove import read_glove
-from reformer_jax.formats.ids import image_key
+from reformer_jax.formats.parsing import json_stream, safe_pickle, text
+from reformer_jax.formats.parsing.ids import image_key
 
 JSON = st.recursive(
     st.none()

@@ -10,7 +10,7 @@ from scipy import special
 import reformer_jax
 from reformer_jax import UserError
 from reformer_jax.cli import main
-from reformer_jax.data.records import Dataset, write_dataset
+from reformer_jax.data.dataset import Dataset, write_dataset
 from reformer_jax.data.regions import to_regions
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.folder import load_model

@@ -10,7 +10,7 @@ from PIL import Image
 
 import reformer_jax
 from reformer_jax import Scene, UserError
-from reformer_jax.config.schema import ModelConfig
+from reformer_jax.config import ModelConfig
 from reformer_jax.inference.folder import load_model, save_model
 from reformer_jax.inference.model import Model
 from reformer_jax.model.card import Card

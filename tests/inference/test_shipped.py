@@ -8,9 +8,9 @@ import skimage.data
 
 import reformer_jax
 from reformer_jax import Scene, UserError, load
-from reformer_jax.config.extraction import Recipe
-from reformer_jax.config.loading import to_schema
-from reformer_jax.detector.checkpoint import HUB_MODELS
+from reformer_jax.config_files import to_schema
+from reformer_jax.detector.networks.checkpoint import HUB_MODELS
+from reformer_jax.feature_source import Recipe
 from reformer_jax.inference.folder import Trained, load_model
 from reformer_jax.inference.readme import readme
 from reformer_jax.inference.shipped import stand_in

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from reformer_jax import Scene, UserError, read_scenes, write_scenes
-from reformer_jax.detector.journal import open_journal
+from reformer_jax.figures import files
 from reformer_jax.formats.coco_results import write_coco_results
-from reformer_jax.report import files
 from reformer_jax.runtime import outputs
+from reformer_jax.tools.journal import open_journal
 
 
 def scenes(*ids):

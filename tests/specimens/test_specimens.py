@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import reformer_jax
-from reformer_jax.data.records import Dataset
+from reformer_jax.data.dataset import Dataset
 from reformer_jax.data.regions import to_regions
 from reformer_jax.inference.folder import load_model
 from reformer_jax.model.network import Network
@@ -17,10 +17,13 @@ from tests import tiny
 
 
 @pytest.fixture(autouse=True)
-def unpacked(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+def unpacked(request, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"{getattr(request, 'param', 'format-1')}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+
+
+with_checksums = pytest.mark.parametrize("unpacked", ["format-1-checksums"], indirect=True)
 
 
 def test_packed_data():
@@ -69,3 +72,29 @@ def test_a_newer_format_is_refused_by_name(file):
 def test_a_model_without_frequencies_says_so():
     with pytest.raises(reformer_jax.UserError, match="holds no predicate frequencies"):
         reformer_jax.load("model").describe(Dataset("graphs").split("test")[5], tail=0.5)
+
+
+@with_checksums
+def test_a_model_with_names_and_frequencies():
+    model, scene = reformer_jax.load("model"), Dataset("graphs").split("test")[5]
+    assert model.card.names == (("label", "cart", "table"), ("predicate", "under", "below"))
+    assert model.describe(scene).relations[0] == (1, "left of", 0, pytest.approx(0.34267, abs=1e-4))
+    assert model.describe(scene, tail=0.5).relations[0] == (0, "on", 3, pytest.approx(0.34052, abs=1e-4))
+    assert list(model.log_probability(scene, ["a red cat"])) == pytest.approx([-11.65299], abs=1e-3)
+
+
+@with_checksums
+def test_scene_files():
+    scene = list(reformer_jax.read_scenes("scenes.jsonl"))[2]
+    np.testing.assert_array_equal(scene.features, Dataset("graphs").split("test")[2].features)
+    prediction = list(reformer_jax.read_scenes("predictions.jsonl"))[2]
+    assert prediction.candidates[1] == ("a", pytest.approx(-4.63012, abs=1e-4))
+    assert prediction.relations[0] == (2, "left of", 0, pytest.approx(0.53206, abs=1e-4))
+
+
+@with_checksums
+def test_a_checkpoint_with_checksums_gives_its_model_and_trains_on():
+    reformer_jax.train(reformer_jax.load_config("run/config.json", {"report_split": "none"}), "run")
+    np.testing.assert_equal(load_model("run").weights, load_model("model").weights)
+    reformer_jax.train(reformer_jax.load_config("run/config.json", {"scst.steps": 11}), "run")
+    assert [line["step"] for line in tiny.logged(Path("run"))[-3:]] == [9, 10, 11]

@@ -4,7 +4,7 @@ import statistics
 import pytest
 
 from reformer_jax.cli import main
-from reformer_jax.config.loading import load_config, to_schema
+from reformer_jax.config_files import load_config, to_schema
 from reformer_jax.inference.folder import load_model
 from reformer_jax.tools.ablation import VARIANTS, table
 from tests import tiny

@@ -10,11 +10,11 @@ import pytest
 
 from reformer_jax import load_config
 from reformer_jax.cli import main
-from reformer_jax.config.loading import to_schema
+from reformer_jax.config_files import to_schema
 from reformer_jax.runtime.sharding import Placement
-from reformer_jax.tools.compiling import topology
-from reformer_jax.tools.compiling.programs import programs
-from reformer_jax.tools.compiling.traffic import read_traffic
+from reformer_jax.tools import topology
+from reformer_jax.tools.programs import programs
+from reformer_jax.tools.traffic import read_traffic
 from tests import tiny
 
 HOST_WORK = re.compile(r"callback|stablehlo\.(send|recv|infeed|outfeed)|host_transfer")

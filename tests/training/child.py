@@ -9,9 +9,10 @@ import time
 import orbax.checkpoint as ocp
 
 from reformer_jax.cli import main
-from reformer_jax.data.records import Split
+from reformer_jax.data.dataset import Split
 from reformer_jax.inference import evaluation
-from reformer_jax.training import checkpoints, inferred_labels, loop, monitor, step
+from reformer_jax.training import checkpoints, loop, monitor, step
+from reformer_jax.training.stages import inferred_labels
 
 
 def fail():

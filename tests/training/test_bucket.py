@@ -11,7 +11,7 @@ from etils.epath import backend
 import reformer_jax
 from reformer_jax import UserError
 from reformer_jax.cli import main
-from reformer_jax.data.records import Dataset
+from reformer_jax.data.dataset import Dataset
 from reformer_jax.inference.folder import load_model
 from reformer_jax.runtime import files, locks
 from tests import tiny

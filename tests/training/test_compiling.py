@@ -4,8 +4,8 @@ import jax
 import pytest
 
 from benchmarks import workload
-from reformer_jax.config.loading import load_config, to_schema
-from reformer_jax.data.records import write_dataset
+from reformer_jax.config_files import load_config, to_schema
+from reformer_jax.data.dataset import write_dataset
 from reformer_jax.runtime.compiling import Program
 from reformer_jax.training.run import Run
 from reformer_jax.training.step import Trainer

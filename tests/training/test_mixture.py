@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 import reformer_jax
 from reformer_jax import Scene, UserError
-from reformer_jax.config.loading import to_schema
+from reformer_jax.config_files import to_schema
+from reformer_jax.data.dataset import write_dataset
 from reformer_jax.data.mixture import parse_mixture
-from reformer_jax.data.names import read_names
 from reformer_jax.data.order import Order
 from reformer_jax.data.pairs import PairTargets
-from reformer_jax.data.records import write_dataset
+from reformer_jax.formats.names import read_names
 from reformer_jax.inference.folder import load_model
-from reformer_jax.training import losses
 from reformer_jax.training.run import Run
+from reformer_jax.training.stages import losses
 from tests import tiny
 
 TABLE = "kind,from,to\nlabel,man,person\nlabel,Bike,bicycle\npredicate,rid,riding\npredicate,ride,riding\n"

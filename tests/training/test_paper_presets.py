@@ -11,12 +11,12 @@ import sys
 import pytest
 
 from reformer_jax import cli, load
-from reformer_jax.config.loading import to_schema
-from reformer_jax.config.schema import STAGES
-from reformer_jax.data.records import Dataset, write_dataset
+from reformer_jax.config import STAGES
+from reformer_jax.config_files import to_schema
+from reformer_jax.data.dataset import Dataset, write_dataset
 from reformer_jax.inference import evaluation
 from reformer_jax.training import announce
-from reformer_jax.training.plan import fit_to_devices
+from reformer_jax.training.planning.plan import fit_to_devices
 from reformer_jax.training.run import Run
 from tests import tiny
 

@@ -10,11 +10,12 @@ import jax
 import pytest
 
 from reformer_jax import UserError, load_config
-from reformer_jax.cli import config_flags, main
-from reformer_jax.config.loading import to_schema
-from reformer_jax.config.schema import Config, flatten
+from reformer_jax.cli import flags as config_flags
+from reformer_jax.cli import main
+from reformer_jax.config import Config, flatten
+from reformer_jax.config_files import to_schema
+from reformer_jax.data.dataset import write_dataset
 from reformer_jax.data.demo import generate
-from reformer_jax.data.records import write_dataset
 from reformer_jax.runtime import files
 from reformer_jax.training.run import Run
 from tests import tiny
@@ -126,7 +127,7 @@ def test_overrides_are_read_by_the_type_of_their_key():
         "--config.freeze_encoder",
         "--config.model.use_boxes=false",
     ]
-    config_flags.add_arguments(parser := argparse.ArgumentParser())
+    config_flags.add_config(parser := argparse.ArgumentParser())
     config = to_schema(
         load_config(
             "joint", config_flags.overrides(parser.parse_args([*flags, "--config.scst.learning_rate=1e-5"]))

@@ -11,8 +11,8 @@ import pytest
 import reformer_jax
 from reformer_jax import UserError
 from reformer_jax.data.corpus import Corpus
+from reformer_jax.data.dataset import Dataset, write_dataset
 from reformer_jax.data.demo import generate
-from reformer_jax.data.records import Dataset, write_dataset
 from reformer_jax.inference.folder import load_model
 from reformer_jax.training.monitor import Monitor
 from reformer_jax.training.stages.relations import Relations

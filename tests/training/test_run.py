@@ -5,16 +5,16 @@ import math
 import numpy as np
 import pytest
 
-from reformer_jax.config.loading import to_schema
+from reformer_jax.config_files import to_schema
+from reformer_jax.data.dataset import write_dataset
 from reformer_jax.data.demo import generate
-from reformer_jax.data.records import write_dataset
 from reformer_jax.inference.folder import load_model
 from reformer_jax.inference.input_checks import InputWatch
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import FIRST_LABEL, FIRST_WORD
 from reformer_jax.model.network import Network
 from reformer_jax.runtime.sharding import Placement
-from reformer_jax.training.initial_weights import initial_weights
+from reformer_jax.training.planning.first_weights import initial_weights
 from reformer_jax.training.run import Run
 from tests import tiny
 

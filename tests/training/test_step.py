@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from scipy import special
 
-from reformer_jax.config.loading import to_schema
-from reformer_jax.config.schema import InferredLabelsConfig, StageConfig
+from reformer_jax.config import InferredLabelsConfig, StageConfig
+from reformer_jax.config_files import to_schema
 from reformer_jax.data.pairs import PairTargets
 from reformer_jax.inference.folder import load_model
 from reformer_jax.model.randomness import random_key
-from reformer_jax.training import losses
-from reformer_jax.training.inferred_labels import LabelPairs
 from reformer_jax.training.optimizer import learning_rate, optimizer
+from reformer_jax.training.stages import losses
+from reformer_jax.training.stages.inferred_labels import LabelPairs
 from reformer_jax.training.step import Trainer
 from tests import tiny
 

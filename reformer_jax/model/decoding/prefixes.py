@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from reformer_jax.config.schema import ModelConfig
+from reformer_jax.config import ModelConfig
 from reformer_jax.model.attention import Memory
 from reformer_jax.model.decoder import Decoded
 from reformer_jax.model.inputs import END, FIRST_WORD, UNKNOWN_WORD

@@ -17,8 +17,8 @@ from reformer_jax.inference.evaluation import Evaluation
 from reformer_jax.inference.folder import Trained
 from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.network import Network, Weights
-from reformer_jax.training import growth, inferred_labels, losses
-from reformer_jax.training.stages.stage import Batches, Earlier, Scores, Stage
+from reformer_jax.training.planning import cards as growth
+from reformer_jax.training.stages import Batches, Earlier, Scores, Stage, inferred_labels, losses
 
 
 class Captions(Stage):

@@ -12,8 +12,8 @@ from reformer_jax.data.order import Order
 from reformer_jax.inference.evaluation import Evaluation
 from reformer_jax.inference.folder import Trained
 from reformer_jax.model.network import Network, Weights
-from reformer_jax.training import growth, losses
-from reformer_jax.training.stages.stage import Batches, Scores, Stage
+from reformer_jax.training.planning import cards as growth
+from reformer_jax.training.stages import Batches, Scores, Stage, losses
 
 
 class Relations(Stage):

@@ -1,0 +1,252 @@
+"""Reads results and references from files, packed data sets or lists of scenes, and pairs their images."""
+
+import collections
+import dataclasses
+import logging
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reformer_jax.data import layout
+from reformer_jax.errors import UserError
+from reformer_jax.formats import readers as sources
+from reformer_jax.formats import scene_file
+from reformer_jax.formats.joining.identity import Entry, Images
+from reformer_jax.formats.parsing.ids import image_key, name_different_files
+from reformer_jax.formats.parsing.piece import Context, Piece
+from reformer_jax.formats.parsing.report import Report
+from reformer_jax.metrics import graphs
+from reformer_jax.runtime import files
+from reformer_jax.scene import Scene, split_name
+
+if TYPE_CHECKING:
+    from reformer_jax.data.dataset import Dataset
+
+_logger = logging.getLogger(__name__)
+
+Given = str | os.PathLike[str] | Iterable[Scene]
+NO_SIZE = (1, 1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Input:
+    """A file, a packed data set or scenes in memory. `name` is for messages."""
+
+    name: str
+    path: Path | None = None
+    dataset: "Dataset | None" = None
+    scenes: Sequence[Scene] = ()
+
+    @classmethod
+    def of(cls, given: Given, role: str) -> "Input":
+        if not isinstance(given, str | os.PathLike):
+            scenes = list(given) if isinstance(given, Iterable) else [given]
+            if not scenes or not all(isinstance(scene, Scene) for scene in scenes):
+                raise UserError(
+                    f"{role} is {given!r:.80}. Give a path, or a list of `Scene`s. "
+                    "`score_captions` takes plain strings."
+                )
+            return cls(role, scenes=scenes)
+        if files.in_bucket(given) or os.path.isfile(Path(given).expanduser() / layout.MANIFEST):
+            from reformer_jax.data.dataset import Dataset  # Slow to import.
+
+            return cls(os.fspath(given), dataset=Dataset(given))
+        return cls(os.fspath(given), path=Path(given).expanduser())
+
+    def pieces(self, report: Report, splits: Iterable[str] = ()) -> Iterator[tuple[sources.Format, Piece]]:
+        """Of a packed data set, only `splits` are read, if there are any."""
+        if self.path:
+            for source in sources.open_sources([self.path]):
+                for piece in source.pieces(Context(report, files=[self.path])):
+                    yield source.format, piece
+        elif self.dataset:
+            for split in map(self.dataset.split, splits or self.dataset.splits):
+                yield from self._of_scenes(split.annotations(), split=split.name)
+        else:
+            yield from self._of_scenes(self.scenes)
+
+    def _of_scenes(self, scenes: Iterable[Scene], **fields: Any) -> Iterator[tuple[sources.Format, Piece]]:
+        for number, scene in enumerate(scenes, 1):
+            piece = Piece.of(scene, f"{self.name}, item {number}")
+            yield sources.SCENE_FILE, dataclasses.replace(piece, features=None, vouched=True, **fields)
+
+
+@dataclasses.dataclass(frozen=True)
+class Paired:
+    """The scored images, in one order: their references, each system's results, and their photographs' names."""
+
+    truths: list[Scene]
+    predictions: list[list[Scene]]
+    file_names: list[list[str]]
+
+
+def read_paired(results: Sequence[Input], references: Sequence[Input], split: str | None = None) -> Paired:
+    """All results must cover the same images. The references may have more."""
+    report, roles = Report(), {str(number): given for number, given in enumerate([*results, *references])}
+    found: dict[Input, dict[str, Scene]] = {given: {} for given in results}
+    truth_of, names_of, referenced = dict[str, Scene](), dict[str, list[str]](), 0
+    with Images(report, scoring=True) as images:
+        ids: list[str | int] = []
+        for role, given in roles.items():
+            splits = [split] if split else _splits_with(ids, given) if given in references else []
+            for kind, piece in given.pieces(report, splits):
+                if given in results:
+                    ids.append(_as_result(given, kind, piece).id)
+                images.add(Entry(role, given.name, piece))
+        images.settle()
+        for key in images.keys:
+            entries = images[key]
+            pieces = {given: [e.piece for e in entries if e.role == role] for role, given in roles.items()}
+            for given in results:
+                if scene := _result(given, pieces[given], report):
+                    found[given][key] = scene
+            if _is_reference(by_file := [pieces[given] for given in references], split):
+                referenced += 1
+                if key in found[results[0]]:
+                    truth_of[key] = _reference(by_file, report)
+                    names_of[key] = [str(entry.piece.file_name or entry.piece.id) for entry in entries]
+    report.log()
+    _check_images(found, references, split, truth_of, referenced)
+    keys = found[results[0]]
+    predictions = [[scenes[key] for key in keys] for scenes in found.values()]
+    return Paired([truth_of[key] for key in keys], predictions, [names_of[key] for key in keys])
+
+
+def read_training(given: Input) -> collections.Counter[graphs.Triplet]:
+    """How often each triplet is in the training split, or in every image if none is marked as such."""
+    report, by_split = Report(), dict[bool, collections.Counter[graphs.Triplet]]()
+    splits = {"train"}.intersection(given.dataset.splits) if given.dataset else ()
+    for _, piece in given.pieces(report, splits):
+        counts = by_split.setdefault(split_name(piece.split or "") == "train", collections.Counter())
+        graph = piece.truth or piece
+        if graph.relations and (graph.labels or not given.dataset):
+            counts.update(graphs.triplets(_scene(graph, (), report)))
+    return by_split.get(True, by_split.get(False, collections.Counter()))
+
+
+def some_images(ids: Sequence[str | int]) -> str:
+    examples = ", ".join(map(repr, ids[:3])) + (", ..." if len(ids) > 3 else "")
+    return f"{len(ids)} image{'s' * (len(ids) > 1)} ({examples})"
+
+
+def _splits_with(ids: Iterable[str | int], given: Input) -> list[str]:
+    """The splits of a packed data set that hold these images. The large one is read only if it has to be."""
+    if given.dataset is None:
+        return []
+    wanted, splits = {image_key(image): image for image in ids}, []
+    for name in sorted(given.dataset.splits, key=lambda name: (name == "train", name != "test")):
+        before = len(wanted)
+        for scene in given.dataset.split(name).annotations() if wanted else ():
+            if (key := image_key(scene.id)) in wanted and not name_different_files(wanted[key], scene.id):
+                del wanted[key]
+        splits += [name] * (len(wanted) < before)
+    return splits
+
+
+def _check_images(
+    found: dict[Input, dict[str, Scene]],
+    references: Sequence[Input],
+    split: str | None,
+    truths: Collection[str],
+    referenced: int,
+) -> None:
+    where = " and ".join(given.name for given in references) + (f" (split {split})" if split else "")
+    for given in [given for given in found if not found[given]] + [references[0]] * (not referenced):
+        if split and given in references:
+            raise UserError(
+                f"{where} has no captions or relations. Name another split, or leave --split out."
+            )
+        kind = f"is {sources.recognise(given.path).name}, with" if given.path else "has"
+        raise UserError(f"{given.name} {kind} no captions or relations in it. Name another.")
+
+    def check_within(given: Input, other: str, keys: Collection[str], remedy: str) -> None:
+        if absent := [scene.id for key, scene in found[given].items() if key not in keys]:
+            raise UserError(f"{given.name} has {some_images(absent)} that {other} lacks. {remedy}")
+
+    first, *others = found
+    check_within(first, where, truths, "Name the references of the same split.")
+    for other in others:
+        for one, another in ((other, first), (first, other)):
+            check_within(
+                one, another.name, found[another], "A paired test needs results for the same images."
+            )
+    if len(truths) < referenced:
+        _logger.warning(
+            "Only %d of the %d images in %s have a result, and only those are scored.",
+            *(len(truths), referenced, where),
+        )
+
+
+def _as_result(given: Input, kind: sources.Format, piece: Piece) -> Piece:
+    if kind is not sources.SCENE_FILE and piece.captions:
+        if len(piece.captions) > 1:
+            raise _several(given, piece)
+        piece.caption = piece.captions[0]
+    # A result that lacks its caption is an error, but COCO's list of images may be longer.
+    piece.vouched |= kind is not sources.COCO
+    return piece
+
+
+def _counts(piece: Piece) -> bool:
+    """Whether this says more than that the image exists, as COCO's list of images does."""
+    return bool(piece.captions or piece.vouched) or piece.relations is not None
+
+
+def _result(given: Input, pieces: Sequence[Piece], report: Report) -> Scene | None:
+    results = list(filter(_counts, pieces))
+    if len(results) > 1:
+        raise _several(given, results[1])
+    return _scene(results[0], pieces, report, caption=results[0].caption) if results else None
+
+
+def _several(given: Input, piece: Piece) -> UserError:
+    return UserError(
+        f"{given.name} has more than one result for image {piece.id!r}. Keep one an image; "
+        "a file of reference captions goes after --references."
+    )
+
+
+def _is_reference(by_file: Sequence[Sequence[Piece]], split: str | None) -> bool:
+    pieces = [piece for file in by_file for piece in file]
+    in_split = not split or any(split_name(piece.split or "") == split_name(split) for piece in pieces)
+    return in_split and any(map(_counts, pieces))
+
+
+def _reference(by_file: Sequence[Sequence[Piece]], report: Report) -> Scene:
+    """Captions, which may be spread over several entries, come from the first file with any. So do boxes."""
+
+    def first(lists: Iterable[list[Any]]) -> list[Any]:
+        return next(filter(None, lists), [])
+
+    pieces = [piece for file in by_file for piece in file]
+    regions = [[piece.truth or piece for piece in file] for file in by_file]
+    with_graph = first([piece for piece in file if piece.relations] for file in regions)
+    if len(with_graph) > 1:
+        raise UserError(
+            f"{with_graph[1].place}: this is a second graph for image {pieces[0].id!r}. Keep one."
+        )
+    labelled = first([p for p in file if p.labels is not None and p.boxes is not None] for file in regions)
+    given = first([caption for piece in file for caption in piece.captions] for file in by_file)
+    captions = list(filter(str.strip, given))
+    report.note("empty reference captions left out", pieces[0].id, len(given) - len(captions))
+    chosen = (with_graph or labelled or pieces)[0]
+    # Another file's boxes may be at another scale, so the size of the boxes' own file comes first.
+    own = first([*file] if any(chosen is (p.truth or p) for p in file) else [] for file in by_file)
+    return _scene(chosen, [*own, *pieces], report, captions=captions)
+
+
+def _scene(piece: Piece, others: Sequence[Piece], report: Report, **fields: Any) -> Scene:
+    """Without features, which scoring does not need."""
+    size = next((other.size for other in (piece, *others) if other.size), NO_SIZE)
+    fields |= {
+        name: value
+        for name in ("boxes", "labels", "scores", "relations")
+        if (value := getattr(piece, name)) is not None
+    }
+    with report.guard(piece.place, piece.id):
+        scene = Scene(id=piece.id, width=size[0], height=size[1], **fields)
+        graphs.triplets(scene)  # Refuses relations without labels while their line is known.
+    if size != NO_SIZE and scene.relations:
+        scene_file.note_stray_boxes(scene, report)
+    return scene

@@ -1,0 +1,139 @@
+"""The commands that prepare data."""
+
+import argparse
+import json
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reformer_jax.errors import UserError
+from reformer_jax.feature_source import NAMES_VARIABLE
+
+_INPUTS = {
+    "regions": "boxes with features or labels; beside --graphs, they must be the true boxes",
+    "captions": "Karpathy or COCO JSON, Flickr token files, or a table with image and caption columns",
+    "graphs": "true graphs: Visual Genome, VG150, VRD or scene files",
+    "detections": "a detector's regions, kept beside the true graph",
+    "sizes": "image sizes: COCO annotations, image_data.json, a CSV, or a folder of photographs",
+}
+
+
+def pack_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="OUT", help="the folder to write, local or gs://")
+    parser.add_argument("scenes", metavar="SCENES.jsonl", nargs="*", help="scene files")
+    for name, summary in _INPUTS.items():
+        parser.add_argument(f"--{name}", metavar="F", nargs="+", action="extend", help=summary)
+    parser.add_argument(
+        "--split",
+        metavar="NAME=LIST",
+        nargs="+",
+        action="extend",
+        type=_split,
+        help="a split, and the file that lists its images (default: as the files say, or all in train)",
+    )
+    parser.add_argument("--labels", metavar="F", help="names for class numbers, such as objects_vocab.txt")
+    parser.add_argument("--feature-source", metavar="NAME", help="the extractor (default: from the format)")
+    parser.add_argument("--skip-bad", action="store_true", help="leave bad input out, and list it")
+
+
+def run_pack(args: argparse.Namespace) -> None:
+    from reformer_jax.data.packing import pack
+
+    splits: dict[str, list[Path]] = {}
+    for name, path in args.split or ():
+        splits.setdefault(name, []).append(path)
+    options = {name: getattr(args, name) for name in (*_INPUTS, "labels", "feature_source", "skip_bad")}
+    pack(args.out, args.scenes, splits=splits, **options)
+
+
+def _split(argument: str) -> tuple[str, Path]:
+    name, _, path = argument.partition("=")
+    if not path:
+        raise argparse.ArgumentTypeError(f"{argument!r} is not NAME=LIST, as in val=val_images.txt")
+    return name, Path(path).expanduser()
+
+
+def inspect_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="DATASET", help="a folder that `pack` wrote")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run_inspect(args: argparse.Namespace) -> None:
+    from reformer_jax.data.dataset import Dataset
+    from reformer_jax.data.summary import as_text, summarise
+
+    summary = summarise(Dataset(args.dataset))
+    print(json.dumps(summary) if args.json else as_text(summary))
+
+
+if TYPE_CHECKING:
+    from reformer_jax.detector import Detector
+
+_DETECTORS = ("detr", "owl-vit", "detr+owl-vit", "faster-rcnn")
+_DETECTOR_OPTIONS = ("size", "features", "detector", "regions", "overlap", "refine", "labels")
+
+_logger = logging.getLogger(__name__)
+
+
+def extract_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("photos", nargs="+", metavar="PHOTOS", help="JPEG, PNG or WebP files, or folders of them")
+    add("--out", required=True, type=Path, metavar="SCENES.jsonl", help="is resumed if it exists")
+    add("--boxes", metavar="F", help="a file of boxes to pool features for, in place of detections")
+    add("--sizes", metavar="F", help="image sizes, or the folder of photographs, if --boxes has none")
+    add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do part I of N, counting from 0")
+    add("--like", metavar="MODEL", help="extract as that model's training data was; may be `pretrained`")
+    add("--detector", choices=_DETECTORS, help="what finds boxes (default: detr)")
+    add("--classes", metavar="A,B", help="what to look for; OWL-ViT finds the names that DETR lacks")
+    add("--features", choices=("detr", "dinov2", "siglip"), help="what describes them (default: detr)")
+    add("--size", type=int, help="resize to about SIZE x SIZE pixels (default: 320, or 576 for owl-vit)")
+    add("--batch-size", type=int, metavar="N", help="default: 1 on a CPU, otherwise 16")
+    add("--weights", metavar="FOLDER", help="a local copy of the detector")
+    about = "The papers' detector. It has its own features, and --size is its short side (default: 600)."
+    add = parser.add_argument_group("with --detector faster-rcnn", about).add_argument
+    add("--regions", metavar="N|A-B", help="36 (default), 10-100 by confidence, or `paper` for 10-50")
+    add("--overlap", type=float, metavar="IOU", help="suppress boxes that overlap more (default: 0.3)")
+    add("--refine", action="store_const", const=True, help="move boxes by the box head, as the ports do")
+    add("--labels", metavar="F", help="the class names (default: objects_vocab.txt beside the weights)")
+
+
+def run_extract(args: argparse.Namespace) -> int:
+    from reformer_jax.formats import read_regions
+    from reformer_jax.formats.photos import find_photos
+    from reformer_jax.runtime.caches import enable_compilation_cache
+    from reformer_jax.runtime.devices import keep_freed_memory
+    from reformer_jax.tools.extract import extract
+
+    keep_freed_memory()
+    enable_compilation_cache()
+    photos = find_photos(args.photos)
+    boxes = read_regions(args.boxes, args.sizes, by_file_name=True) if args.boxes else None
+    detector = _detector(args)
+    skipped = extract(detector, photos, args.out, boxes=boxes, shard=args.shard, batch_size=args.batch_size)
+    return 2 if skipped else 0
+
+
+def _detector(args: argparse.Namespace) -> "Detector":
+    from reformer_jax.detector import Detector
+
+    chosen = {name: value for name in _DETECTOR_OPTIONS if (value := getattr(args, name)) is not None}
+    if not args.like:
+        if not args.features and args.detector != "faster-rcnn":
+            _logger.info("Pooling DETR's features. For the shipped model, stop and add --like pretrained.")
+        return Detector(args.weights, classes=args.classes, **chosen)
+    if args.labels:
+        raise UserError(f"--like takes no --labels. Name that file in {NAMES_VARIABLE}, as for predict.")
+    if chosen:
+        raise UserError(f"--like takes --{next(iter(chosen))} from the model. Leave one of the two out.")
+
+    from reformer_jax.inference.folder import read_card
+    from reformer_jax.inference.photographs import detector_for
+
+    return detector_for(read_card(args.like), args.weights, args.classes)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no shard. Of four, write 0/4, 1/4, 2/4 or 3/4")
+    return int(index), int(count)

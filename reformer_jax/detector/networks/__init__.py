@@ -1,0 +1,1 @@
+"""The five pretrained networks, and their weights."""

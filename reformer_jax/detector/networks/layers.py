@@ -1,0 +1,65 @@
+"""The pieces that the pretrained networks share."""
+
+from collections.abc import Callable, Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, UInt8
+
+from reformer_jax.detector.networks.weights import Tensors
+
+Colour = tuple[float, float, float]
+
+# Layers of one shape then share a trace. Every run traces, even when the compiled program is cached.
+traced_once = jax.jit
+
+
+def normalized(
+    pixels: UInt8[Array, "*image 3"],
+    mean: Colour = (0.485, 0.456, 0.406),
+    deviation: Colour = (0.229, 0.224, 0.225),
+) -> Float[Array, "*image 3"]:
+    """By default with ImageNet's statistics."""
+    return (pixels.astype(jnp.float32) / 255 - np.array(mean, np.float32)) / np.array(deviation, np.float32)
+
+
+def corners(boxes: Float[Array, "*batch 4"]) -> Float[Array, "*batch 4"]:
+    """From centres and sizes."""
+    centres, sizes = jnp.split(boxes, 2, axis=-1)
+    return jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
+
+
+class Linear(nnx.Module):
+    def __init__(self, tensors: Tensors, bias: bool = True) -> None:
+        weight = tensors["weight"]
+        # Kept as stored, outputs first: transposing would copy the whole network at every start.
+        self.kernel = nnx.Param(weight.reshape(len(weight), -1))
+        self.bias = nnx.Param(tensors["bias"]) if bias else None
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        y = jnp.einsum("...i,oi->...o", x, self.kernel[...])
+        return y if self.bias is None else y + self.bias[...]
+
+
+class Mlp(nnx.Module):
+    def __init__(self, layers: Iterable[Tensors], activation: Callable[[Array], Array] = nnx.relu) -> None:
+        self.layers = nnx.List(map(Linear, layers))
+        self.activation = activation
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        *hidden_layers, last_layer = self.layers
+        for layer in hidden_layers:
+            x = self.activation(layer(x))
+        return last_layer(x)
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, tensors: Tensors, epsilon: float = 1e-5) -> None:
+        self.scale = nnx.Param(tensors["weight"])
+        self.bias = nnx.Param(tensors["bias"])
+        self.epsilon = epsilon
+
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        return nnx.standardize(x, epsilon=self.epsilon) * self.scale[...] + self.bias[...]

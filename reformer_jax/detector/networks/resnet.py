@@ -1,0 +1,78 @@
+"""A bottleneck ResNet (He et al. 2016) for inference. It knows nothing of the detector on top of it."""
+
+import jax
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, UInt8
+
+from reformer_jax.detector.networks.layers import normalized, traced_once
+from reformer_jax.detector.networks.weights import Tensors
+
+
+class FoldedConv(nnx.Module):
+    """A convolution with the frozen batch norm that follows it, if one does, folded into kernel and bias."""
+
+    def __init__(
+        self, conv: Tensors, norm: Tensors | None = None, stride: int = 1, dilation: int = 1
+    ) -> None:
+        scale = norm["weight"] / np.sqrt(norm["running_var"] + 1e-5) if norm else 1
+        self.kernel = nnx.Param(conv["weight"].transpose(2, 3, 1, 0) * scale)
+        self.bias = nnx.Param(norm["bias"] - norm["running_mean"] * scale if norm else conv["bias"])
+        self.stride, self.dilation = stride, dilation
+
+    def __call__(self, x: Float[Array, "batch y x inputs"]) -> Float[Array, "batch y2 x2 outputs"]:
+        kernel, stride = self.kernel[...], self.stride
+        if len(kernel) == 1:  # XLA's matmul is quicker on a CPU than its convolution.
+            x = x[:, ::stride, ::stride] @ kernel[0, 0]
+        else:
+            padding = [(len(kernel) // 2 * self.dilation,) * 2] * 2
+            layout = ("NHWC", "HWIO", "NHWC")
+            x = jax.lax.conv_general_dilated(
+                x, kernel, (stride, stride), padding, None, (self.dilation,) * 2, layout
+            )
+        return x + self.bias[...]
+
+
+class Bottleneck(nnx.Module):
+    def __init__(
+        self, narrow: FoldedConv, mix: FoldedConv, widen: FoldedConv, shortcut: FoldedConv | None
+    ) -> None:
+        self.narrow, self.mix, self.widen, self.shortcut = narrow, mix, widen, shortcut
+
+    @traced_once
+    def __call__(
+        self, x: Float[Array, "batch y x inputs"], inside: Bool[Array, "_ _ 1"] | None = None
+    ) -> Float[Array, "batch y2 x2 outputs"]:
+        """Cells that are not `inside` count as padding."""
+        narrowed = nnx.relu(self.narrow(x))
+        residual = self.widen(nnx.relu(self.mix(narrowed if inside is None else narrowed * inside)))
+        return nnx.relu(residual + (self.shortcut(x) if self.shortcut else x))
+
+
+class ResNet(nnx.Module):
+    """Built from tensors named as in torchvision and timm, which also give its depth and widths."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        self.stem = FoldedConv(tensors / "conv1", tensors / "bn1", stride=2)
+        self.blocks = nnx.List(
+            _bottleneck(block, stride=2 if stage > 1 and index == 0 else 1)
+            for stage in (1, 2, 3, 4)
+            for index, block in enumerate((tensors / f"layer{stage}").numbered())
+        )
+
+    def __call__(self, pixels: UInt8[Array, "batch height width 3"]) -> Float[Array, "batch y x channels"]:
+        """The last stage's feature map, with a cell for every 32 by 32 pixels."""
+        x = nnx.max_pool(nnx.relu(self.stem(normalized(pixels))), (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for block in self.blocks:
+            x = block(x)
+        return x
+
+
+def _bottleneck(tensors: Tensors, stride: int) -> Bottleneck:
+    shortcut = tensors / "downsample"
+    return Bottleneck(
+        FoldedConv(tensors / "conv1", tensors / "bn1"),
+        FoldedConv(tensors / "conv2", tensors / "bn2", stride),
+        FoldedConv(tensors / "conv3", tensors / "bn3"),
+        FoldedConv(shortcut / 0, shortcut / 1, stride) if "downsample" in tensors else None,
+    )

@@ -1,0 +1,184 @@
+"""`Piece`: what one file says about one image. Readers yield these, and `join` makes `Scene`s of them."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from reformer_jax.errors import UserError
+from reformer_jax.formats.parsing import arrays, json_stream, text
+from reformer_jax.formats.parsing.report import Report
+from reformer_jax.scene import Scene
+
+
+@dataclasses.dataclass
+class Piece:
+    """Any part of a `Scene`, mostly with the same field names."""
+
+    id: str | int
+    place: str  # The file and line, for messages.
+    size: tuple[float, float] | None = None  # Width and height.
+    boxes: Float[np.ndarray, "regions 4"] | None = None
+    relative: bool = False  # Whether `boxes` are fractions of the image rather than pixels.
+    labels: Sequence[str] | None = None
+    scores: Float[np.ndarray, " regions"] | None = None
+    features: Float[np.ndarray, "regions feature"] | None = None
+    features_file: Path | None = None  # An `.npy` that becomes `features` at the last moment.
+    feature_source: str | None = None
+    captions: Sequence[str] = ()
+    relations: Sequence[Any] | None = None
+    truth: "Piece | None" = None
+    split: str | None = None
+    caption: str | None = None
+    candidates: Sequence[tuple[str, float]] | None = None
+    metrics: Mapping[str, float] | None = None
+    file_name: str | None = None  # Of the photograph, beside an `id` that other entries refer to.
+    alias: str | int | None = None  # A number, perhaps only a counter, beside an `id` that is a file name.
+    vouched: bool = False  # The image counts as annotated even if nothing is here, as after a rejection.
+
+    @classmethod
+    def of(cls, scene: Scene, place: str) -> "Piece":
+        """All of a scene. One that says nothing of regions leaves them to other files."""
+        fields = {name: value for name, value in vars(scene).items() if name in cls.__annotations__}
+        fields["truth"] = scene.truth and cls.of(scene.truth, place)
+        piece = cls(place=place, size=(scene.width, scene.height), **fields)
+        known = (scene.labels, scene.features, scene.relations, scene.truth)
+        if not len(scene.boxes) and all(part is None for part in known):
+            piece.boxes = None
+        return piece
+
+    def checked(self) -> "Piece":
+        """Puts the piece through `Scene`'s checks, so that a fault is named where it was read."""
+        width, height = self.size or (1, 1)
+        arrays.check_box_count(self.box_count)
+        boxes = np.zeros((self.box_count, 4)) if self.boxes is None else self.boxes
+        names = ("id", "labels", "scores", "features", "captions", "relations", "split")
+        scene = Scene(width=width, height=height, boxes=boxes, **{n: getattr(self, n) for n in names})
+        vars(self).update({name: getattr(scene, name) for name in names})
+        self.size = self.size and (scene.width, scene.height)
+        self.boxes = None if self.boxes is None else scene.boxes
+        return self
+
+    @property
+    def box_count(self) -> int:
+        return next((len(part) for part in (self.boxes, self.labels, self.features) if part is not None), 0)
+
+    @property
+    def has_features(self) -> bool:
+        return self.features is not None or self.features_file is not None
+
+    @property
+    def has_regions(self) -> bool:
+        parts = (self.boxes, self.labels, self.relations)
+        return self.has_features or any(part is not None for part in parts)
+
+
+def number(value: Any, name: str) -> float:
+    """A number that may have been written as text."""
+    try:  # This runs for every coordinate, and `contextlib.suppress` costs several times the rest.
+        if not isinstance(value, bool):
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise UserError(f"its {name} is {str(value)[:40]!r}. Give a plain number.")
+
+
+def integer(value: Any, name: str) -> int:
+    """A count or an index, which may have been written as text or with a point."""
+    if not number(value, name).is_integer():
+        raise UserError(f"its {name} is {value}. Give a whole number.")
+    return int(float(value))
+
+
+def size_in(fields: Any, width: str = "width", height: str = "height") -> tuple[float, float] | None:
+    """The image size in a mapping, if it has one."""
+    if width not in fields and height not in fields:
+        return None
+    for side in (width, height):
+        if isinstance(fields[side], str) and re.fullmatch(r"[0-9]{1,2}\.[0-9]{3}", fields[side]):
+            raise UserError(f"its {side} is {fields[side]}. Write thousands without a point.")
+    return number(fields[width], width), number(fields[height], height)
+
+
+logger = logging.getLogger(__name__)
+
+_BOTTOM_UP_NAMES = "objects_vocab.txt"
+
+
+@dataclasses.dataclass
+class Context:
+    """Shared by the readers of one run."""
+
+    report: Report
+    labels: Path | None = None  # The file that names class numbers, if the user gave one.
+    files: Sequence[Path] = ()  # Every input, among which a format looks for its companions.
+    categories: dict[int, str] = dataclasses.field(default_factory=dict)  # Of the COCO files read so far.
+    images: int = 0  # How many the files without features mention, once those are read. For progress bars.
+    _names: dict[Path, Mapping[int, str]] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.labels:
+            self._names[self.labels] = read_names(self.labels)
+
+    def class_names(self, path: Path, numbers: Iterable[int], *, coco: bool = False) -> list[str]:
+        """The names of the classes that the file at `path` gives by number."""
+        source = self.labels or path.parent / _BOTTOM_UP_NAMES
+        names: Mapping[int, str] = self.categories if coco and not self.labels else self._read(source)
+        if not names:
+            self.report.note_once("classes left as numbers, such as #7; name them with --labels", path)
+            return [f"#{number}" for number in numbers]
+        remedy = "Give the detector's own list with --labels."
+        return [name_of(names, number, "class", remedy) for number in numbers]
+
+    def _read(self, source: Path) -> Mapping[int, str]:
+        if source not in self._names:
+            self._names[source] = read_names(source) if source.is_file() else {}
+            if self._names[source]:
+                logger.info("Class names come from %s.", source)
+        return self._names[source]
+
+    def companion(self, path: Path, pattern: str) -> Path:
+        """The input whose name matches `pattern`, or else such a file beside `path`."""
+        found = [file for file in self.files if file.match(pattern) and file != path]
+        found.sort(key=lambda file: file.parent != path.parent)
+        found = found or sorted(path.parent.glob(pattern))
+        if not found:
+            raise UserError(f"{path} needs {pattern.replace('*', '')}. Put it beside it, or name it too.")
+        return found[0]
+
+
+def name_of(
+    names: Mapping[int, str], number: Any, kind: str, remedy: str = "Give the matching names."
+) -> str:
+    """The name behind a number."""
+    if (number := integer(number, kind)) not in names:
+        raise UserError(f"it has the {kind} {number}, which is not among the {len(names)} named. {remedy}")
+    return names[number]
+
+
+def relations_in(triples: Iterable[Any], names: Mapping[int, str]) -> list[tuple[int, str, int]]:
+    """Out of rows of subject, object and predicate, all as numbers."""
+    return [(integer(s, "box"), name_of(names, p, "predicate"), integer(o, "box")) for s, o, p in triples]
+
+
+def read_names(path: Path) -> dict[int, str]:
+    """Class names by number: lines or a JSON list counted from 0, a JSON object, or COCO's categories."""
+    if text.start(path)[:1] not in ("[", "{"):
+        listed = [line.split(",")[0].strip().strip('"') for _, line in text.filled_lines(path)]
+        names = dict(enumerate(listed[1:] if listed[:1] == ["__background__"] else listed))
+    else:
+        names, report = {}, Report()
+        for key, value, place in json_stream.items(path, lists=("images", "annotations", "categories")):
+            with report.guard(place):
+                if key == "categories" or (key == "" and isinstance(value, dict)):
+                    names[int(value["id"])] = value["name"]
+                elif key == "" or key.isdecimal():
+                    names[int(key or len(names))] = value
+    if not names or not all(isinstance(name, str) for name in names.values()):
+        raise UserError(f"{path} holds no class names. Give one a line, a JSON list, or COCO instances.")
+    return names

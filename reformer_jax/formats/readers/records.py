@@ -1,0 +1,176 @@
+"""Named fields about one image, wherever they stand: a table's row, an item of a JSON list, a JSON line."""
+
+import ast
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reformer_jax.errors import UserError
+from reformer_jax.formats.parsing import json_stream, text
+from reformer_jax.formats.parsing.ids import PHOTO_SUFFIX, id_from_json, id_from_text
+from reformer_jax.formats.parsing.piece import Context, Piece, size_in
+from reformer_jax.formats.parsing.report import Report
+
+SPLITS = ("train", "val", "valid", "validation", "dev", "test")
+# Headings without case, blanks or punctuation. Of several, the earliest here counts.
+_IMAGE = """imageid cocoid image imagename imagefile imagefilename imagepath filename file filepath path img imgid
+    imgname imgpath photo photoid picture images id name"""
+_CAPTION = """caption captions sentence comment description text raw reference references sentencesraw sentences
+    captionstr txt"""
+_SIZES = {"width": "width imagew imgw imagewidth w", "height": "height imageh imgh imageheight h"}
+_OTHERS = {**_SIZES, "split": "split"}
+_FLAGS = ("isrejected", "isprecanned", "rejected", "precanned")
+_PRINTED_PICTURE = re.compile(r"""\{['"](bytes|path)|b['"]|<PIL|.{1000}""")
+_PRINTED_LIST = re.compile(
+    r"""\[\s*((np\.str_\(|['"{]).*)?\]|\{['"].*\}|\(['"].*['"],(\s*['"].*['"])?\)""", re.DOTALL
+)
+_ARRAY = re.compile(r"array\((\[.*\])(,\s*dtype=.*)?\)", re.DOTALL)
+# NumPy prints no commas between strings, which Python would then join into one.
+_STRING = re.compile(r"""(?:np\.str_(\())?("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')(\s+(?=['"]))?""")
+
+
+class Columns(NamedTuple):
+    """Where each thing stands among a record's values. Of `images`, `ids` hold numbers and `names` files."""
+
+    images: Sequence[int]
+    captions: Sequence[int]
+    others: Mapping[str, int]
+    ids: Sequence[int]
+    names: Sequence[int]
+    flags: Sequence[int]
+
+    @property
+    def usable(self) -> bool:
+        return bool(self.images and (self.captions or self.others.keys() >= _SIZES.keys()))
+
+
+@functools.lru_cache(maxsize=64)
+def columns(*headings: str) -> Columns:
+    """What the headings say."""
+    names = [re.sub(r"[\W_]", "", heading.lower()) for heading in headings]
+
+    def find(choices: Sequence[str]) -> list[int]:
+        return [names.index(name) for name in choices if name in names]
+
+    stems = [name.rstrip("0123456789") for name in names]
+    kind = next((name for name in _CAPTION.split() if name in stems), None)
+    captions = [at for at, stem in enumerate(stems) if stem == kind]
+    captions.sort(key=lambda at: (len(names[at]), names[at]))
+    others = {key: found[0] for key, words in _OTHERS.items() if (found := find(words.split()))}
+    images = find(_IMAGE.split())
+    ids, files = ([at for at in images if re.search(end, names[at])] for end in ("id$", ".name$|file$"))
+    return Columns(images, captions, others, ids, files, find(_FLAGS))
+
+
+def from_values(at: Columns, values: Sequence[Any], place: str, report: Report, typed: bool = True) -> Piece:
+    """A file name is the piece's id, and a number beside it only an alias. Text is not `typed`."""
+    images = {column: _image(values[column], typed) for column in at.images}
+    if not (images := {column: image for column, image in images.items() if image not in ("", None)}):
+        raise UserError("the row names no image. Name it on every row.")
+    name = next((image for image in images.values() if PHOTO_SUFFIX.search(str(image))), None)
+    if name is None and any(column in images for column in at.ids):
+        name = next((v for c, v in images.items() if c in at.names or re.search(r"/\d+$", str(v))), None)
+    others = {key: values[column] for key, column in at.others.items() if values[column] not in ("", None)}
+    piece = Piece(name or next(iter(images.values())), place, size_in(others))
+    alias = next((images[column] for column in at.ids if images.get(column, name) != name), None)
+    piece.alias = alias if name and isinstance(alias, str | int) else None
+    piece.split = str(others.get("split", "")).lower() or None
+    cells = [values[column] for column in at.captions]
+    piece.captions = _unflagged([cell for cell in cells if cell] or cells[:1], at, values, place, report)
+    piece.vouched = bool(at.flags)
+    return piece.checked()
+
+
+def from_item(item: Mapping[str, Any], place: str, report: Report) -> Piece:
+    """The same for a JSON object."""
+    if not (at := columns(*item)).usable:
+        raise KeyError("caption" if at.images else "image_id")
+    return from_values(at, list(item.values()), place, report)
+
+
+def captions_in(value: Any, place: str, report: Report) -> list[Any]:
+    """Out of a string, an object, a list of either, or such a list as JSON, Python or NumPy prints it."""
+    if isinstance(value, str) and _PRINTED_LIST.fullmatch(value := _unwrapped(value)):
+        value = _parse_printed(value)
+    if isinstance(value, dict):
+        at = columns(*value)
+        cells = [[*value.values()][column] for column in at.captions] or [" ".join(value["tokens"])]
+        return _unflagged(cells, at, [*value.values()], place, report)
+    if not isinstance(value, list | tuple):
+        return [value]
+    return [caption for item in value for caption in captions_in(item, place, report)]
+
+
+def _unwrapped(cell: str) -> str:
+    return array[1] if (array := _ARRAY.fullmatch(cell)) else cell
+
+
+def _parse_printed(cell: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return json.loads(cell)
+    try:
+        return ast.literal_eval(_STRING.sub(lambda m: (m[1] or "") + m[2] + "," * bool(m[3]), cell))
+    except (ValueError, SyntaxError, MemoryError):
+        raise UserError(f'{cell[:60]!r} is a broken list. Write it as ["one caption", "another"].') from None
+
+
+def _unflagged(cells: list[Any], at: Columns, values: Sequence[Any], place: str, report: Report) -> list[Any]:
+    """A flag is for all of a record's captions, or is a list with one for each."""
+    captions = captions_in(cells, place, report)
+    flagged = [False] * len(captions)
+    for column in at.flags:
+        marks = re.findall(r"[\w.]+", str(values[column]).lower()) or [""]
+        marks *= len(captions) if len(marks) == 1 else 1
+        flagged = [old or new in ("true", "1", "1.0", "yes") for old, new in zip(flagged, marks, strict=True)]
+    report.note("captions left out that their file flags as rejected or precanned", place, sum(flagged))
+    return [caption for caption, is_flagged in zip(captions, flagged, strict=True) if not is_flagged]
+
+
+def _image(value: Any, typed: bool) -> Any:
+    """Hugging Face keeps a photograph as its bytes and its path, of which either may be missing."""
+    if isinstance(value, dict | bytes):
+        return value.get("path") if isinstance(value, dict) else None
+    if isinstance(value, str) and _PRINTED_PICTURE.match(value):
+        return (path := re.search(r"""['"]path['"]: ?['"]([^'"]+)""", value)) and path[1]
+    return id_from_json(value) if typed else id_from_text(re.sub(r"(#[a-z]+)?#[0-9]+$", "", value))
+
+
+def read_list(path: Path, context: Context) -> Iterator[Piece]:
+    """A JSON list, alone, under "data", or under each split's name."""
+    for key, item, place in json_stream.items(path, context.report, ("data", *SPLITS)):
+        if key in ("", "data", *SPLITS):
+            with context.report.guard(place):
+                yield from_item({"split": key} | item if key in SPLITS else item, place, context.report)
+
+
+def read_lines(path: Path, context: Context) -> Iterator[Piece]:
+    """JSON Lines."""
+    for place, line in text.rows(path, context.report):
+        with context.report.guard(place):
+            yield from_item(json_stream.parse(line), place, context.report)
+
+
+def read_mapping(path: Path, context: Context) -> Iterator[Piece]:
+    """`{ID: FIELDS}`, `{ID: [W, H]}` or `{ID: [CAPTION, ...]}`."""
+    for image_id, value, place in json_stream.items(path, context.report):
+        with context.report.guard(place, image_id):
+            if isinstance(value, list) and len(value) == 2 and not isinstance(value[0], str | dict):
+                value = {"width": value[0], "height": value[1]}
+            fields = value if isinstance(value, dict) else {"caption": value}
+            yield from_item(fields | {"image_id": image_id}, place, context.report)
+
+
+def read_parquet(path: Path, context: Context) -> Iterator[Piece]:
+    """A table as Hugging Face hosts it. The photographs in it stay on disk."""
+    import pyarrow.parquet
+
+    with text.reading(path, pyarrow.ArrowException), pyarrow.parquet.ParquetFile(path) as file:
+        wanted = [column.path for column in file.schema if not column.path.endswith(".bytes")]
+        rows = (row for batch in file.iter_batches(256, columns=wanted) for row in batch.to_pylist())
+        for number, row in enumerate(rows, 1):
+            with context.report.guard(place := f"{path}, row {number}"):
+                yield from_item(row, place, context.report)

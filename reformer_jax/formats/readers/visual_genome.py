@@ -1,0 +1,113 @@
+"""Visual Genome's `objects.json`, `relationships.json`, `scene_graphs.json`, and GQA's graphs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reformer_jax.errors import UserError
+from reformer_jax.formats.parsing import json_stream
+from reformer_jax.formats.parsing.groups import Groups
+from reformer_jax.formats.parsing.ids import id_from_json, id_from_text, image_key
+from reformer_jax.formats.parsing.piece import Context, Piece, number, size_in
+from reformer_jax.formats.parsing.report import Report
+
+_Object = tuple[str, str, tuple[float, ...]]  # Its id, name and corners.
+_Edge = tuple[str, str, str]  # The subject's id, the predicate and the object's id.
+
+
+class _Entry(NamedTuple):
+    """What one file says of one image. Its edges may carry their own copies of their objects."""
+
+    id: str | int
+    place: str
+    objects: list[_Object]
+    edges: list[_Edge] | None
+    carried: Sequence[_Object] = ()
+
+
+def read_gqa(path: Path, context: Context) -> Iterator[Piece]:
+    """Images and their objects are keyed by id, and an object lists the relations that it is the subject of."""
+    for image_id, item, place in json_stream.items(path, context.report):
+        with context.report.guard(place, image_id):
+            things = item["objects"].items()
+            objects = [_object(thing | {"object_id": key}) for key, thing in things]
+            edges = [
+                (key, _name(e["name"]), str(e["object"]))
+                for key, thing in things
+                for e in thing.get("relations", ())
+            ]
+            piece = Piece(id_from_text(image_id), place, size_in(item))
+            yield _graph(piece, [_Entry(image_id, place, objects, edges)], context.report)
+
+
+def read_graphs(paths: Sequence[Path], context: Context) -> Iterator[Piece]:
+    """A graph for each image, out of all the files together. Names and predicates become lower case.
+
+    Relationships carry their own copies of their objects, some of which `objects.json` lacks.
+    """
+    report = context.report
+    with Groups() as images:
+        for path in paths:
+            for _, item, place in json_stream.items(path, report):
+                with report.guard(place, item.get("image_id") if isinstance(item, dict) else None):
+                    entry = _entry(item, place)
+                    images.add(image_key(entry.id), entry)
+        for key in images:
+            entries = images[key]
+            image_id, place, *_ = next((entry for entry in entries if entry.edges is not None), entries[0])
+            with report.guard(place, image_id):
+                yield _graph(Piece(image_id, place), entries, report)
+
+
+def _entry(item: dict[str, Any], place: str) -> _Entry:
+    image_id, objects = id_from_json(item["image_id"]), [_object(thing) for thing in item.get("objects", ())]
+    if "relationships" not in item:
+        return _Entry(image_id, place, objects, None)
+    carried = []
+
+    def end(edge: dict[str, Any], role: str) -> str:
+        if role not in edge:
+            return str(edge[f"{role}_id"])
+        carried.append(thing := _object(edge[role]))
+        return thing[0]
+
+    edges = [(end(e, "subject"), _name(e["predicate"]), end(e, "object")) for e in item["relationships"]]
+    return _Entry(image_id, place, objects, edges, carried)
+
+
+def _object(thing: dict[str, Any]) -> _Object:
+    x, y = number(thing["x"], "x"), number(thing["y"], "y")
+    corners = x, y, x + number(thing["w"], "w"), y + number(thing["h"], "h")
+    names = thing["names"] if "names" in thing else thing["name"]
+    name = names if isinstance(names, str) else next(iter(names), "")
+    return str(thing["object_id"]), _name(name), corners
+
+
+def _name(name: str) -> str:
+    return " ".join(name.lower().split())
+
+
+def _graph(piece: Piece, entries: list[_Entry], report: Report) -> Piece:
+    listed = [entry.objects for entry in entries if entry.objects]
+    related = [(entry.edges, entry.carried) for entry in entries if entry.edges is not None]
+    if any(other != copies[0] for copies in (listed, related) for other in copies):
+        places = " and ".join(entry.place for entry in entries)
+        raise UserError(f"it has different entries at {places}. Give the files of one release, each once.")
+    edges, carried = related[0] if related else ([], ())
+    objects: dict[str, _Object] = {}
+    image = f"image {piece.id}"
+    for thing in [*(listed[0] if listed else ()), *carried]:
+        if objects.setdefault(thing[0], thing)[2] != thing[2]:
+            report.note("objects with two boxes, of which the first is kept", f"{thing[0]} in {image}")
+    named = [thing for thing in objects.values() if thing[1]]
+    report.note("objects without a name left out", image, len(objects) - len(named))
+    if absent := [end for edge in edges for end in edge[::2] if end not in objects]:
+        raise UserError(f"it has a relation to the object {absent[0]}, which is not there. Add that object.")
+    rows = {thing[0]: row for row, thing in enumerate(named)}
+    relations = [(rows[s], name, rows[o]) for s, name, o in edges if name and s in rows and o in rows]
+    report.note("relations without a predicate or a name left out", image, len(edges) - len(relations))
+    piece.boxes, piece.labels = np.array([thing[2] for thing in named]), [thing[1] for thing in named]
+    piece.relations = relations if related else None
+    return piece.checked()

@@ -1,0 +1,1 @@
+"""What a run decides before anything compiles."""

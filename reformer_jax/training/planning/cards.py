@@ -1,0 +1,119 @@
+"""How a model's card grows with each stage's data. Names are only ever added, so old ones keep their ids."""
+
+import logging
+from collections.abc import Iterable, Mapping
+
+from reformer_jax.config import Config, code_in
+from reformer_jax.errors import UserError
+from reformer_jax.formats.names import read_names
+from reformer_jax.inference.input_checks import check_features, knows_features
+from reformer_jax.model.card import Card
+from reformer_jax.scene import name_key
+from reformer_jax.training.planning.first_weights import Vectors, name_vector
+from reformer_jax.training.planning.sources import Source
+
+_logger = logging.getLogger(__name__)
+
+
+def first_card(config: Config, start: Card | None) -> Card:
+    """That of `init_from`, whose architecture stays, or else one without inputs, which the data will add."""
+    wanted = config.model
+    card = start or Card(wanted).replace(use_features=False, use_labels=False)
+    return card.replace(
+        **{name: getattr(wanted, name) for name in ("dropout", "input_dropout", "feature_dropout")},
+        **code_in(wanted),
+        max_words=max(card.config.max_words, wanted.max_words),
+        repeatable_words=wanted.repeatable_words or card.config.repeatable_words,
+        max_regions=config.data.max_regions,
+        beam_size=config.beam_size,
+        min_confidence=config.min_confidence or card.min_confidence,
+        names=read_names(config.data.names) if config.data.names else card.names,
+    )
+
+
+def check_source_features(card: Card, source: Source, otherwise: str = "train on these") -> None:
+    if source.has_features:
+        dataset = source.dataset
+        check_features(card, f"data.{source.role}", dataset.feature_dim, dataset.feature_source, otherwise)
+
+
+def with_inputs(
+    card: Card, source: Source, config: Config, glove: Vectors, sources: Mapping[str, Source]
+) -> Card:
+    """Adds the inputs that the config wants and this data has."""
+    wanted, dataset, had = config.model, source.dataset, card.config
+    if source.has_features and (wanted.use_features or had.use_features):
+        if not config.inferred_labels.force:
+            check_source_features(card, source)
+        elif had.use_features and not knows_features(card, dataset.feature_dim, dataset.feature_source):
+            _logger.warning(
+                "data.%s has another extractor's features, so what the model learned of features is lost.",
+                source.role,
+            )
+        if config.freeze_encoder and not had.use_features and source.role == "captions":
+            _logger.warning(
+                "The frozen encoder was trained without features, so those of the captions go unused."
+            )
+        card = card.replace(
+            use_features=True, feature_dim=dataset.feature_dim, feature_source=dataset.feature_source
+        )
+    stand_in = wanted.use_features and (not source.has_features or source.mixes_inputs)
+    if stand_in and not source.has_labels and not had.use_boxes:
+        raise UserError(
+            f"data.{source.role}: {dataset.path} has neither features nor labels. Pack it with --regions."
+        )
+    if source.has_labels and (wanted.use_labels or had.use_labels or stand_in):
+        if stand_in:
+            extent = " in some sets" * source.mixes_inputs
+            _logger.info("data.%s has no features%s: labels stand in for them.", source.role, extent)
+        # GloVe lets the first stage know the later stages' labels without seeing them.
+        every = (name for each in sources.values() for name in each.corpus.labels)
+        by_glove = [name for name in every if name_vector(name, glove) is not None]
+        card = card.replace(
+            use_labels=True, labels=_with_names(card, "label", [*source.corpus.labels, *by_glove])
+        )
+    return card
+
+
+def with_graphs(card: Card, graphs: Source, config: Config) -> Card:
+    trains_unlabelled = config.data.hide_labels or not (card.config.use_labels and graphs.has_labels)
+    names_boxes = (
+        card.config.use_features and graphs.has_features and graphs.corpus.labels and trains_unlabelled
+    )
+    card = card.replace(
+        labels=_with_names(card, "label", graphs.corpus.labels),
+        predicates=_with_names(card, "predicate", graphs.corpus.predicates),
+        outputs=_extended(card.outputs, ["relations", "labels"] if names_boxes else ["relations"]),
+    )
+    return card.replace(predicate_frequencies=graphs.predicate_frequencies(card))
+
+
+def with_words(card: Card, captions: Source, config: Config) -> Card:
+    words = _extended(card.words, captions.corpus.frequent_words(config.data.min_word_count))
+    if not words:
+        raise UserError(
+            f"No word of {captions.dataset.path} occurs data.min_word_count = {config.data.min_word_count} times. "
+            "Use --config.data.min_word_count=1."
+        )
+    return card.replace(words=words, outputs=_extended(card.outputs, ["captions"]))
+
+
+def with_vocabularies(card: Card, names: Mapping[str, Iterable[str]]) -> Card:
+    """With these words, labels and predicates in place of its own."""
+    frequencies = dict(zip(card.predicates, card.predicate_frequencies, strict=False))
+    card = card.replace(**{kind: tuple(listed) for kind, listed in names.items()})
+    return card.replace(
+        predicate_frequencies=tuple(frequencies.get(name, 0.0) for name in card.predicates if frequencies)
+    )
+
+
+def _with_names(card: Card, kind: str, names: Iterable[str]) -> tuple[str, ...]:
+    """Adds each name that is not there under some spelling."""
+    old = getattr(card, f"{kind}s")
+    spellings = {name_key(name): name for name in old}
+    renamed = [card.renamed(kind, name) for name in names]
+    return _extended(old, [spellings.setdefault(name_key(name), name) for name in renamed])
+
+
+def _extended(old: tuple[str, ...], new: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*old, *new)))

@@ -1,0 +1,152 @@
+"""A run's data sets, opened and checked."""
+
+import dataclasses
+import functools
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from reformer_jax.config import DataConfig
+from reformer_jax.data.corpus import Corpus
+from reformer_jax.data.dataset import Dataset, Split
+from reformer_jax.data.demo import demo_folders
+from reformer_jax.data.mixture import Mixture, parse_mixture
+from reformer_jax.errors import UserError
+from reformer_jax.feature_source import same_features
+from reformer_jax.inference.input_checks import knows_features
+from reformer_jax.model.card import Card
+from reformer_jax.model.inputs import FIRST_PREDICATE
+from reformer_jax.runtime.caches import digest
+from reformer_jax.training.planning.overlap import held_out_elsewhere
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """The data of one role, "graphs" or "captions": one set, or a mixture.
+
+    Attributes:
+        weights: How often an epoch shows each training image, on average.
+    """
+
+    role: str
+    parts: tuple[Dataset, ...]
+    weights: Float[np.ndarray, " images"]
+
+    @classmethod
+    def open(cls, role: str, text: str) -> "Source":
+        try:
+            folders, weights = zip(*parse_mixture(text), strict=True)
+            parts = tuple(map(Dataset, folders))
+            sizes = [len(part.split("train")) for part in parts]
+        except UserError as error:
+            raise UserError(f"data.{role}: {error}") from None
+        source = cls(role, parts, np.repeat(weights, sizes))
+        mixed = source.dataset
+        for folder, part, corpus in zip(folders, parts, source._corpora, strict=True):
+            if not (corpus.predicates if role == "graphs" else corpus.words):
+                lacking = "relations" if role == "graphs" else "captions"
+                raise UserError(
+                    f"data.{role}: the train split of {folder} has no {lacking}. Pack it with --{role}."
+                )
+            if part.feature_dim and not (
+                part.feature_dim == mixed.feature_dim
+                and same_features(part.feature_source, mixed.feature_source)
+            ):
+                raise UserError(
+                    f"data.{role}: {folder} has {part.feature_dim}-number features from "
+                    f"{part.feature_source!r}, and another set {mixed.feature_dim}-number ones from "
+                    f"{mixed.feature_source!r}. Extract both alike, or pack one without features."
+                )
+        return source
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        return self.parts[0] if len(self.parts) == 1 else Mixture(self.parts)
+
+    @functools.cached_property
+    def train(self) -> Split:
+        return self.dataset.split("train")
+
+    @functools.cached_property
+    def corpus(self) -> Corpus:
+        return self._corpora[0] if len(self.parts) == 1 else Corpus.of(self.train)
+
+    @functools.cached_property
+    def _corpora(self) -> list[Corpus]:
+        return [Corpus.of(part.split("train")) for part in self.parts]
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the content and its weights."""
+        content = self.dataset.fingerprint
+        return content if (self.weights == 1).all() else digest([content, self.weights.tolist()])
+
+    @property
+    def has_features(self) -> bool:
+        return self.dataset.feature_dim > 0 and bool(self.train.has_features.any())
+
+    @property
+    def mixes_inputs(self) -> bool:
+        """Whether some of its sets have features and others none."""
+        return len({part.feature_dim for part in self.parts}) > 1
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.corpus.labels) and bool(self.train.has_labels.any())
+
+    def draws(self, min_captions: int = 1) -> Float[np.ndarray, " images"]:
+        """`weights`, with 0 for the images that lack this role's annotations."""
+        usable = self.train.has_graph if self.role == "graphs" else self.corpus.caption_counts >= min_captions
+        return self.weights * usable
+
+    def unannotated(self, card: Card) -> Bool[np.ndarray, "images predicates"] | None:
+        """In a mixture, the predicates that each image's own set never uses, and so cannot deny."""
+        if len(self.parts) == 1:
+            return None
+        lacks = np.ones((len(self.parts), card.predicate_count), bool)
+        for row, corpus in zip(lacks, self._corpora, strict=True):
+            row[:FIRST_PREDICATE] = row[card.predicate_ids(corpus.predicates)] = False
+        return np.repeat(lacks, [len(part.split("train")) for part in self.parts], axis=0)
+
+    def predicate_frequencies(self, card: Card) -> tuple[float, ...]:
+        """How often an epoch shows each of the card's predicates."""
+        counts = np.zeros(card.predicate_count)
+        ends = np.cumsum([len(part.split("train")) for part in self.parts])
+        for corpus, weights in zip(self._corpora, np.split(self.weights, ends[:-1]), strict=True):
+            np.add.at(counts, card.predicate_ids(corpus.predicates), corpus.predicate_counts * weights.mean())
+        return tuple(counts[FIRST_PREDICATE:].round(3).tolist())
+
+    def seen_by(self, card: Card) -> "Source":
+        """Without its features, if a later stage has trained the model on another extractor's."""
+        if not self.has_features or knows_features(
+            card, self.dataset.feature_dim, self.dataset.feature_source
+        ):
+            return self
+        return dataclasses.replace(self, parts=tuple(part.without_features() for part in self.parts))
+
+    def held_out(self, name: str) -> Split | None:
+        """The first split of that name that has this role's annotations."""
+        for split in (part.split(name) for part in self.parts if name in part.splits):
+            if (split.has_graph if self.role == "graphs" else split.caption_counts).any():
+                return split
+        return None
+
+
+def open_sources(data: DataConfig) -> dict[str, Source]:
+    """By role. With no data named, the demo's generated scenes."""
+    folders = {role: folder for role in ("graphs", "captions") if (folder := getattr(data, role))}
+    if not folders:
+        if not data.generated:
+            raise UserError(
+                "This preset needs data. Add --config.data.captions=FOLDER, --config.data.graphs=FOLDER or "
+                "both; docs/data.md shows how to pack them. The demo preset runs without."
+            )
+        folders = dict(zip(("graphs", "captions"), map(str, demo_folders()), strict=True))
+    sources = {role: Source.open(role, folder) for role, folder in folders.items()}
+    every = [part for source in sources.values() for part in source.parts]
+    for role, source in sources.items() if data.overlap != "ignore" else ():
+        drop = data.overlap == "drop"
+        shared = np.concatenate([held_out_elsewhere(role, part, every, drop) for part in source.parts])
+        if drop:
+            sources[role] = dataclasses.replace(source, weights=source.weights * ~shared)
+    return sources

@@ -1,0 +1,186 @@
+"""Relation labels for the caption data, from the frozen first-stage model (ReFormer 3.5).
+
+Each image keeps a fixed number of pairs: half are its best-scoring ones, and half are drawn from the
+rest and weighted to stand for them.
+"""
+
+import dataclasses
+import itertools
+import logging
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from etils import epath
+from jax import Array, lax
+from jax.experimental import multihost_utils
+from jaxtyping import Bool, Float, Int, UInt32
+
+from reformer_jax.config import InferredLabelsConfig
+from reformer_jax.data.dataset import Split
+from reformer_jax.data.pairs import PairTargets
+from reformer_jax.data.regions import object_mask, round_up, to_regions
+from reformer_jax.errors import UserError
+from reformer_jax.inference import evaluation, questions
+from reformer_jax.inference import predictor as asking
+from reformer_jax.inference.model import Model
+from reformer_jax.model.card import Card
+from reformer_jax.model.inputs import BACKGROUND, FIRST_PREDICATE, UNKNOWN_LABEL
+from reformer_jax.model.randomness import random_key
+from reformer_jax.runtime import ahead, files, hosts
+from reformer_jax.runtime.caches import digest
+from reformer_jax.scene import Scene
+from reformer_jax.training.planning.cards import check_source_features
+from reformer_jax.training.planning.sources import Source
+
+_logger = logging.getLogger(__name__)
+_SOFT_CHOICES = 8  # The likeliest predicates that a soft label keeps.
+_PREFIX = "inferred-labels-"
+
+
+def check_teacher(teacher: Card, source: Source) -> None:
+    """Refuses a model whose labels for this data would be guesses."""
+    remedy = "--config.inferred_labels.force=True infers labels anyway"
+    try:
+        check_source_features(teacher, source, otherwise="give the graph data these")
+    except UserError as error:
+        raise UserError(f"Relation labels cannot be inferred across extractors. {error} {remedy}.") from None
+    features = teacher.config.use_features and source.has_features
+    shared = set(teacher.label_ids(source.corpus.labels)) - {UNKNOWN_LABEL}
+    if not features and not (teacher.config.use_labels and source.has_labels and shared):
+        raise UserError(
+            f"The graph data and {source.dataset.path} have only boxes in common, so inferred relation labels "
+            f"would be guesses. Pack both with labels, or both with one extractor's features. {remedy}; "
+            "--config.relation_weight=0 does without."
+        )
+
+
+def stored_or_inferred(
+    workdir: epath.Path,
+    teacher: Model,
+    weights_digest: str,
+    split: Split,
+    config: InferredLabelsConfig,
+    with_features: bool,
+) -> PairTargets:
+    """A row for each image of the split. The work folder keeps those of the latest teacher."""
+    origin = digest([weights_digest, split.dataset.fingerprint, teacher.card.max_regions, vars(config)])
+    path = workdir / f"{_PREFIX}{origin}.safetensors"
+    stored = _read(path, len(split))
+    if all(hosts.gather(stored is not None)):
+        assert stored is not None
+        return stored
+    targets = _infer(teacher, split, config, with_features)
+
+    def store() -> None:
+        for other in files.children(workdir):
+            if other.name.startswith(_PREFIX):
+                files.remove(other)
+        files.write_whole(path, safetensors.numpy.save(targets._asdict()))
+
+    hosts.on_leader(store)
+    return targets
+
+
+def _read(path: epath.Path, images: int) -> PairTargets | None:
+    try:
+        with files.reading(path):
+            targets = PairTargets(**safetensors.numpy.load(path.read_bytes()))
+    except (OSError, TypeError, safetensors.SafetensorError):
+        return None
+    return targets if len(targets.pairs) == images else None
+
+
+def _infer(teacher: Model, split: Split, config: InferredLabelsConfig, with_features: bool) -> PairTargets:
+    card, placement = teacher.card, teacher.placement
+    batch_size = round_up(evaluation.BATCH_SIZE, placement.size)
+    rows = len(placement.local_rows(batch_size))
+    with_features &= card.config.use_features and split.dataset.feature_dim == card.feature_dim
+    # The cost is the square of the regions, so the many images with few go by themselves.
+    counts = np.minimum(split.region_counts, card.max_regions)
+    order, widest = np.argsort(counts, kind="stable"), round_up(counts.max(), 4)
+    narrow = min(round_up(math.ceil(math.sqrt(config.pairs)), 12), widest)
+    unknown, boxes = 0, 0
+
+    def start(number: int, batch: tuple[list[int], list[Scene]]) -> PairTargets:
+        nonlocal unknown, boxes
+        indices, scenes = batch
+        largest = counts[order[number * batch_size : (number + 1) * batch_size]].max()
+        shape = rows, narrow if largest <= narrow else widest
+        regions = to_regions(scenes, card, shape, with_features)
+        regions = regions._replace(mask=object_mask(scenes, card, shape))  # type: ignore[arg-type]
+        unknown += int((regions.mask & (regions.labels == UNKNOWN_LABEL)).sum())
+        boxes += int(regions.mask.sum())
+        images = np.array(indices + [0] * (rows - len(indices)), np.uint32)
+        return asking.ask(teacher, LabelPairs(config), [regions], images)
+
+    batches = evaluation.local_batches(split, order, batch_size, placement, "inferring labels")
+    started = ahead.one_behind(itertools.starmap(start, enumerate(batches)))
+    parts = [multihost_utils.process_allgather(labelled, tiled=True) for labelled in started]
+    targets = jax.tree.map(lambda *arrays: np.concatenate(arrays)[np.argsort(order)], *parts)
+    unknown, boxes = np.sum(hosts.gather([unknown, boxes]), axis=0)
+    related = targets.weights.sum(where=targets.predicates != BACKGROUND, dtype=np.float64)
+    _logger.info(
+        "Inferred relation labels for %d images: %.1f%% of pairs are related, and %.1f%% of boxes have a "
+        "name that the model does not know.",
+        len(split),
+        100 * related / max(targets.weights.sum(dtype=np.float64), 1),
+        100 * unknown / max(boxes, 1),
+    )
+    return targets
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelPairs:
+    """The question that is put to the teacher. An image's seed decides its draw of pairs."""
+
+    config: InferredLabelsConfig
+
+    def __call__(self, readings: questions.Readings, seeds: UInt32[Array, " batch"]) -> PairTargets:
+        ((network, encoded),) = readings
+        probabilities = jax.nn.softmax(network.relation_head.all_pairs(encoded))
+        return jax.vmap(lambda *image: _image_labels(self.config, *image))(
+            probabilities, encoded.regions.mask, seeds
+        )
+
+
+def _image_labels(
+    config: InferredLabelsConfig,
+    probabilities: Float[Array, "regions regions predicates"],
+    mask: Bool[Array, " regions"],
+    seed: UInt32[Array, ""],
+) -> PairTargets:
+    regions = len(mask)
+    probabilities = probabilities.reshape(regions * regions, -1)
+    is_pair = (mask[:, None] & mask & ~jnp.eye(regions, dtype=bool)).reshape(-1)
+    related = jnp.where(is_pair, 1 - probabilities[:, BACKGROUND], -1)
+    slots = min(config.pairs, regions * regions)
+    best = lax.top_k(related, slots // 2)[1]
+    is_rest = is_pair.at[best].set(False)
+    draws = jax.vmap(lambda pair: jax.random.uniform(jax.random.fold_in(random_key(seed), pair)))(
+        _pair_numbers(regions)
+    )
+    drawn = lax.top_k(jnp.where(is_rest, draws, -1), slots - len(best))[1]
+    stands_for = jnp.maximum(is_rest.sum() / len(drawn), 1)
+    chosen = jnp.concatenate([best, drawn])
+    weights = jnp.concatenate([is_pair[best], is_rest[drawn] * stands_for])[:, None]
+
+    predicates: Int[Array, "pairs choices"]
+    if config.soft:
+        shares, predicates = lax.top_k(probabilities[chosen], min(_SOFT_CHOICES, probabilities.shape[1]))
+        weights *= shares / shares.sum(axis=1, keepdims=True)
+    else:
+        # An argmax would be background nearly everywhere, so as many pairs as the model expects to be
+        # related get their best predicate.
+        expected = jnp.clip(related.clip(min=0).sum().round(), 1, len(best))
+        likeliest = FIRST_PREDICATE + probabilities[chosen, FIRST_PREDICATE:].argmax(axis=1)
+        predicates = jnp.where(jnp.arange(slots) < expected, likeliest, BACKGROUND)[:, None]
+    pairs = jnp.stack(jnp.divmod(chosen, regions), axis=1)
+    return PairTargets(pairs.astype(jnp.int16), predicates.astype(jnp.uint16), weights.astype(jnp.float16))
+
+
+def _pair_numbers(regions: int) -> Int[Array, " pairs"]:
+    """The same for a pair at any padding, so that its draw does not depend on the batch."""
+    return ((jnp.arange(regions)[:, None] << 16) + jnp.arange(regions)).ravel()

@@ -1,0 +1,179 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reformer_jax.boxes import with_views
+from reformer_jax.figures.layout import lay_out
+from reformer_jax.figures.selection import box_names, choose
+from reformer_jax.figures.text import as_text
+from reformer_jax.scene import Scene
+
+NAMES = st.sampled_from(["dog", "person", "in the front of", "自転車", "W" * 60]) | st.text(
+    min_size=1, max_size=20
+)
+
+
+@st.composite
+def scenes(draw):
+    random = np.random.default_rng(draw(st.integers(0, 999)))
+    count, width, height = draw(st.integers(2, 30)), draw(st.integers(1, 5000)), draw(st.integers(1, 5000))
+    boxes = np.sort(random.uniform(-0.2, 1.2, (count, 2, 2)), axis=1).reshape(-1, 4) * ([width, height] * 2)
+    names = draw(st.lists(NAMES, min_size=3, max_size=6))
+    pairs = [(0, 1), *random.integers(count, size=(40, 2)).tolist()]
+    return Scene(
+        id=1,
+        width=width,
+        height=height,
+        boxes=boxes,
+        labels=[names[i] for i in random.integers(len(names), size=count)],
+        relations=[(s, names[random.integers(len(names))], o) for s, o in pairs],
+    )
+
+
+def inside(rect, panel):
+    return rect.overlap(type(rect)(0, 0, panel.width, panel.height)) > 0.999 * rect.width * rect.height
+
+
+def covers(rect, x, y, margin=0):
+    return (abs(x - rect.centre[0]) < rect.width / 2 + margin) & (
+        abs(y - rect.centre[1]) < rect.height / 2 + margin
+    )
+
+
+@given(scenes())
+def test_nothing_in_a_graph_hides_anything_else(scene):
+    figure = lay_out(scene, None)
+    graph = figure.graph
+    nodes = {node.box: node.label.rect for node in graph.nodes}
+    texts = [*nodes.values(), *(edge.label.rect for edge in graph.edges)]
+    assert all(inside(rect, graph) for rect in texts)
+    assert all(inside(box.tag.rect, figure.picture) for box in figure.picture.boxes)
+    assert not any(a.overlap(b) for a, b in itertools.combinations(texts, 2))
+    for edge in graph.edges:
+        relation = scene.relations[edge.relation]
+        subject, target = nodes[relation.subject], nodes[relation.object]
+        assert covers(subject, *edge.line[0], margin=5) and covers(target, *edge.head[0], margin=5)
+        x, y = np.linspace(*edge.line, 200).T
+        crossed = {rect for rect in texts if covers(rect, x, y).any()}
+        assert crossed - {subject, target} == {edge.label.rect}
+    colours = {box.box: box.tag.fill for box in figure.picture.boxes}
+    assert len(set(colours.values())) == len(colours)
+    assert all(node.label.fill == colours[node.box] for node in graph.nodes)
+
+
+def test_ordinary_graphs_lose_no_relation_for_want_of_room():
+    for pairs in ([(i, i + 1) for i in range(7)], [(0, 1), (0, 2), (0, 3), (4, 0), (4, 5), (6, 5), (4, 1)]):
+        scene = Scene(
+            id=1,
+            width=640,
+            height=480,
+            boxes=[[70 * i, 50 * (i % 3), 70 * i + 60, 300] for i in range(8)],
+            labels=["person", "horse", "hat", "bicycle", "street", "umbrella", "sky", "dog"],
+            relations=[(s, "next to", o) for s, o in pairs],
+        )
+        assert len(lay_out(scene, None).graph.edges) == 7
+
+
+def test_duplicates_doubtful_boxes_and_the_whole_image_are_left_out(rider):
+    scene = rider.scene.replace(
+        boxes=[*rider.scene.boxes, [62, 60, 200, 236]],
+        labels=[*rider.scene.labels, "person"],
+        scores=[*rider.scene.scores, 0.95],
+        relations=[
+            (1, "in", 0, 0.95),
+            (1, "riding", 2, 0.9),
+            (5, "riding", 2, 0.9),
+            (2, "under", 1, 0.8),
+            (4, "near", 2, 0.7),
+            (3, "on", 3, 0.7),
+            (1, "wearing", 3, 0.6),
+            (3, "above", 2, 0.01),
+        ],
+    )
+    boxes, relations = choose(scene)
+    assert boxes == [1, 2, 3]
+    assert [relation[:3] for relation in relations] == [(1, "riding", 2), (1, "wearing", 3)]
+
+
+def test_one_thing_under_two_names_or_with_its_part_is_drawn_once():
+    boxes = [[0, 0, 100, 100], [1, 1, 100, 99], [0, 0, 100, 45], [0, 0, 100, 50], [10, 60, 30, 90]]
+    labels, scores = ["couch", "chair", "couch", "cat", "couch"], [0.99, 0.98, 0.97, 0.96, 0.95]
+    assert choose(Scene(id=1, width=200, height=200, boxes=boxes, labels=labels, scores=scores))[0] == [
+        0,
+        3,
+        4,
+    ]
+
+
+def test_a_crowd_leaves_room_for_other_things():
+    boxes = [[50 * i, 0, 50 * i + 40, 100 - i] for i in range(13)]
+    scene = Scene(id=1, width=700, height=200, boxes=boxes, labels=["person"] * 12 + ["bus"], scores=[1] * 13)
+    assert choose(scene)[0] == [0, 1, 2, 3, 12]
+
+
+def test_a_lone_object_is_related_to_the_whole_image_before_a_doubtful_box(rider):
+    scene = rider.scene.replace(
+        scores=[1, 0.9, 0.1, 0.1, 0.1], relations=[(1, "on", 2, 0.9), (1, "in", 0, 0.2)]
+    )
+    assert choose(scene) == ([1, 0], [scene.relations[1]])
+
+
+def test_views_heaps_and_doubtful_relations_are_not_shown():
+    boxes = [[0, 0, 50, 50], [40, 0, 90, 50], [150, 0, 190, 50], [0, 40, 200, 90]]
+    labels = ["apple", "apple", "apple", "table"]
+    relations = [(0, "on", 1, 0.9), (1, "near", 2, 0.8), (0, "on", 3, 0.5), (2, "on", 3, 0.39)]
+    scene = with_views(
+        Scene(id=1, width=200, height=200, boxes=boxes, labels=labels, scores=[1] * 4, relations=relations)
+    )
+    shown, relations = choose(scene, 0.4)
+    assert sorted(shown) == [0, 1, 2, 3]
+    assert [relation[:3] for relation in relations] == [(1, "near", 2), (0, "on", 3)]
+    assert box_names(scene, shown)[3:6] == ["table", "whole image", "top left"]
+
+
+@pytest.mark.parametrize(
+    ("caption", "predicate", "probability", "shown"),
+    [
+        ("a man riding a horse", "riding", 0.25, True),
+        ("men riding two brown horses", "riding", 0.25, True),
+        ("a man riding a horse", "riding", 0.24, False),
+        ("a man riding a horseshoe", "riding", 0.4, False),
+        ("a horse and a man riding a bike", "riding", 0.4, False),
+        ("a man on a horse", "on", 0.4, False),
+        (None, "riding", 0.4, False),
+    ],
+)
+def test_a_verb_that_the_caption_states_needs_half_the_confidence(caption, predicate, probability, shown):
+    boxes = [[20, 0, 40, 50], [0, 30, 70, 90], [80, 0, 90, 30]]
+    regions = {"boxes": boxes, "labels": ["person", "horse", "person"]}
+    relations = [(rider, predicate, 1, probability) for rider in (0, 2)]
+    scene = Scene(id=1, width=99, height=99, caption=caption, relations=relations, **regions)
+    assert [relation.subject for relation in choose(scene, 0.5)[1]] == [0] * shown
+
+
+def test_boxes_of_one_label_get_different_names():
+    boxes = [[50, 0, 60, 9], [0, 0, 9, 9], [20, 0, 30, 9], [0, 0, 5, 5], [0, 0, 6, 6]]
+    scene = Scene(id=1, width=99, height=99, boxes=boxes, labels=["dog", "dog", "dog", "cat", "cat"])
+    assert box_names(scene, [0, 2, 4]) == ["dog 2", "dog 3", "dog 1", "cat 2", "cat"]
+
+
+def test_text_is_short_and_cannot_steer_a_terminal(rider):
+    assert as_text(rider.scene.replace(id="a\x1b[2J\udcff.jpg"), "A rider.\nOutside.").splitlines() == [
+        "a [2J\N{REPLACEMENT CHARACTER}.jpg",
+        "  caption:   a person riding",
+        "  reference: A rider. Outside.",
+        "  graph:     person -riding-> horse (0.90)",
+        "             person -wearing-> hat (0.60)",
+    ]
+
+
+def test_text_lists_candidates(rider):
+    scene = rider.scene.replace(relations=None, candidates=[("a person riding", -1.234), ("a\nhorse", -12)])
+    assert as_text(scene).splitlines()[1:] == [
+        "  caption:    a person riding",
+        "  candidates:   -1.23  a person riding",
+        "               -12.00  a horse",
+    ]
