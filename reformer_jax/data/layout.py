@@ -13,6 +13,9 @@ NAME holds the start of the fingerprint, so new content never overwrites the fil
 import re
 
 import numpy as np
+from etils import epath
+
+from reformer_jax.runtime import files
 
 FORMAT_VERSION = 1
 MANIFEST = "reformer_jax.json"
@@ -28,3 +31,8 @@ COUNTS = np.dtype(
     [(name, "<i4") for name in ("regions", "true_regions", "captions")]
     + [(name, "?") for name in ("graph", "truth", "labels", "features")]
 )
+
+
+def is_packed(path: epath.PathLike) -> bool:
+    """Whether `path`, on a disk or in a bucket, is a folder that `pack` finished."""
+    return files.exists(files.as_path(path) / MANIFEST)
