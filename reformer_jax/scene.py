@@ -99,9 +99,11 @@ class Scene:
         return dataclasses.replace(self, **changes)
 
     @property
-    def graph(self) -> "Scene":
+    def annotated(self) -> "Scene":
         """The scene whose boxes the true relations refer to: `truth` if there is one, else this one."""
         return self.truth or self
+
+    graph = annotated
 
     @property
     def boxes_stray(self) -> bool:

@@ -88,11 +88,10 @@ class GraphBatches(_Batches):
         batch_size: int,
         buckets: int,
         seed: Sequence[int],
-        draws: Float[np.ndarray, " images"] | None = None,
+        draws: Float[np.ndarray, " images"],
         unannotated: Bool[np.ndarray, "images predicates"] | None = None,
     ) -> None:
         super().__init__(split, card, data, seed)
-        draws = split.has_graph.astype(float) if draws is None else draws
         images, self._unannotated = np.flatnonzero(draws), unannotated
         self._predicate_weights = predicate_weights(card, data)
         self.order = Order(images, [self._region_counts[images]], batch_size, buckets, seed, draws[images])
@@ -145,9 +144,9 @@ class CaptionBatches(_Batches):
         data: DataConfig,
         batch_size: int,
         seed: Sequence[int],
-        inferred: PairTargets | None = None,
-        as_references: bool = False,
-        draws: Float[np.ndarray, " images"] | None = None,
+        inferred: PairTargets | None,
+        as_references: bool,
+        draws: Float[np.ndarray, " images"],
     ) -> None:
         super().__init__(split, card, data, seed)
         self._corpus, self._inferred, self._as_references = corpus, inferred, as_references
@@ -159,7 +158,6 @@ class CaptionBatches(_Batches):
                 f"Image {split[int(corpus.caption_counts.argmax())].id!r} has {self._most_references:,} captions, "
                 f"and self-critical training takes {MAX_CAPTIONS}. Pack it with fewer, or set scst.steps to 0."
             )
-        draws = (corpus.caption_counts > 0).astype(float) if draws is None else draws
         images = np.flatnonzero(draws)
         sizes = [self._region_counts[images]]
         if not as_references:

@@ -78,7 +78,7 @@ def _read(split: Split) -> dict[str, np.ndarray]:
     for scene in split.annotations():
         labels.update(scene.labels or ())
         labels.update(scene.truth.labels or () if scene.truth else ())
-        predicates.update(relation.predicate for relation in scene.graph.relations or ())
+        predicates.update(relation.predicate for relation in scene.annotated.relations or ())
         for words in filter(None, map(text.tokenize, scene.captions)):
             tokens.extend(first_seen.setdefault(word, len(first_seen)) for word in words)
             caption_starts.append(len(tokens))

@@ -27,7 +27,7 @@ class Order:
         images: The indices to draw from.
         sizes: For each padded axis, how much of it each of those images needs.
         buckets: The most sizes that an axis may take.
-        weights: How often an epoch shows each of those images, on average. By default once.
+        weights: How often an epoch shows each of those images, on average.
     """
 
     def __init__(
@@ -37,14 +37,13 @@ class Order:
         batch_size: int,
         buckets: int,
         seed: Sequence[int],
-        weights: Float[np.ndarray, " images"] | None = None,
+        weights: Float[np.ndarray, " images"],
     ) -> None:
         self._images, self._batch_size, self._seed = images, batch_size, seed
         self._padded = np.stack([_pad_to_buckets(size, buckets) for size in sizes])
         self._epoch = functools.lru_cache(maxsize=2)(self._shuffle)
-        self._weights = np.ones(len(images)) if weights is None else weights
+        self._weights = weights
         self.steps_per_epoch = steps_per_epoch(self._weights, batch_size)
-        self.largest_shape: tuple[int, ...] = tuple(self._padded.max(axis=1).tolist())
 
     def batch(self, step: int) -> tuple[Int[np.ndarray, " batch"], tuple[int, ...]]:
         """The images of a step, counted from 0, and the size of each padded axis."""

@@ -56,7 +56,7 @@ def matched_boxes(scene: Scene, kept: Int[np.ndarray, " kept"]) -> Int[np.ndarra
 
 
 def true_labels(scene: Scene, matched: Int[np.ndarray, " kept"], card: Card) -> Int[np.ndarray, " kept"]:
-    names = scene.graph.labels
+    names = scene.annotated.labels
     return np.array([*card.label_ids(names), NO_LABEL])[matched] if names else np.full(len(matched), NO_LABEL)
 
 
@@ -64,7 +64,7 @@ def true_pairs(
     scene: Scene, matched: Int[np.ndarray, " kept"], card: Card, slots: int, random: np.random.Generator
 ) -> PairTargets:
     """Every related pair and every other pair as background, or a sample where `slots` cannot hold them."""
-    relations = scene.graph.relations or ()
+    relations = scene.annotated.relations or ()
     subjects, objects = np.array([(r.subject, r.object) for r in relations], np.int64).reshape(-1, 2).T
     predicates = np.array(card.predicate_ids(r.predicate for r in relations), np.int64)
     is_object = ~is_view(scene)[kept_boxes(scene, card.max_regions)]

@@ -32,7 +32,7 @@ def scene(boxes, **fields):
 @given(st.lists(st.integers(0, 60), min_size=1, max_size=80), st.integers(1, 9), st.integers(1, 4))
 def test_an_epoch_holds_every_image_in_few_shapes_that_fit(sizes, batch_size, buckets):
     sizes = np.array(sizes)
-    order = Order(np.arange(len(sizes)), [sizes], batch_size, buckets, [0])
+    order = Order(np.arange(len(sizes)), [sizes], batch_size, buckets, [0], np.ones(len(sizes)))
     batches = [order.batch(order.steps_per_epoch + step) for step in range(order.steps_per_epoch)]
     counts = collections.Counter(itertools.chain(*(images.tolist() for images, _ in batches)))
     assert sorted(counts) == list(range(len(sizes)))
@@ -43,7 +43,7 @@ def test_an_epoch_holds_every_image_in_few_shapes_that_fit(sizes, batch_size, bu
 
 def test_buckets_save_padding_and_epochs_differ():
     sizes = np.array([3] * 64 + [30] * 16 + [99] * 16)
-    order = Order(np.arange(96), [sizes], 8, 3, [0])
+    order = Order(np.arange(96), [sizes], 8, 3, [0], np.ones(96))
     assert collections.Counter(order.batch(step)[1] for step in range(12)) == {(4,): 8, (32,): 2, (100,): 2}
     assert set(order.batch(0)[0]) != set(order.batch(12)[0])
 
@@ -56,8 +56,8 @@ def test_hosts_together_make_the_single_host_batch(tiny_data, kind):
 
     def make():
         if kind == "graphs":
-            return GraphBatches(split, card, data, 8, 2, [1])
-        return CaptionBatches(split, corpus, card, data, 8, [1])
+            return GraphBatches(split, card, data, 8, 2, [1], split.has_graph * 1.0)
+        return CaptionBatches(split, corpus, card, data, 8, [1], None, False, np.ones(len(split)))
 
     parts = [make()(5, rows) for rows in (np.arange(3), np.arange(3, 8))]
     joined = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
@@ -75,7 +75,17 @@ def test_captions_are_packed_and_rare_words_earn_no_reward(tmp_path):
     assert corpus.frequent_words(2) == ["dog", "a", "cat"]
 
     def first_image(**options):
-        batch = CaptionBatches(split, corpus, CARD, DataConfig(), 2, [0], **options)(0, np.arange(2))
+        batch = CaptionBatches(
+            split,
+            corpus,
+            CARD,
+            DataConfig(),
+            2,
+            [0],
+            None,
+            draws=np.ones(2),
+            **{"as_references": False} | options,
+        )(0, np.arange(2))
         return jax.tree.map(lambda x: x[batch.regions.mask.any(axis=1).argmax()], batch)
 
     packed = first_image().captions
@@ -134,8 +144,10 @@ def drawn(tiny_data, kind="graphs", **settings):
 
     def rows(data):
         if kind == "graphs":
-            return GraphBatches(split, card, data, 600, 1, [1])(0, np.arange(600))
-        return CaptionBatches(split, corpus, card, data, 600, [1])(0, np.arange(600))
+            return GraphBatches(split, card, data, 600, 1, [1], split.has_graph * 1.0)(0, np.arange(600))
+        return CaptionBatches(split, corpus, card, data, 600, [1], None, False, np.ones(len(split)))(
+            0, np.arange(600)
+        )
 
     return rows(DataConfig(**plain | settings)), rows(DataConfig(**plain))
 
@@ -178,6 +190,8 @@ def test_the_background_weight_scales_unrelated_pairs_alone(tiny_data):
 
 def test_the_rare_weight_moves_weight_from_common_predicates_to_rare_ones(tiny_data):
     weighted, plain = map(weight_by_predicate, drawn(tiny_data, rare_weight=1.0))
-    gains = weighted / plain  # Background, then the commonest predicate first.
-    assert gains[0] == 1 and gains[1] < 0.97 and gains[-1] > 1.1 and (np.diff(gains[1:]) > -1e-6).all()
+    counts = Corpus.of(Dataset(tiny_data[0]).split("train")).predicate_counts
+    manual = 1 + counts.mean() / (counts + 10)
+    manual *= counts.sum() / (manual * counts).sum()
+    np.testing.assert_allclose(weighted / plain, [1, *manual], rtol=1e-5)
     assert weighted.sum() == pytest.approx(plain.sum(), rel=0.01)

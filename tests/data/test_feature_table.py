@@ -22,7 +22,9 @@ def test_batches_keep_every_bit(rows_at_once, tiny_data, monkeypatch):
     split = Mixture([graphs, graphs.without_features(), graphs]).split("train")
     card = tiny.card(feature_dim=graphs.feature_dim, max_regions=4)
     sent, numbered = (
-        GraphBatches(split, card, DataConfig(hide_features=0.3, on_devices=choice), 81, 1, [0])
+        GraphBatches(
+            split, card, DataConfig(hide_features=0.3, on_devices=choice), 81, 1, [0], split.has_graph * 1.0
+        )
         for choice in (False, True)
     )
     expected, found = sent(0, np.arange(84)), numbered(0, np.arange(84))
