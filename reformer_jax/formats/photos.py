@@ -1,4 +1,4 @@
-"""Photographs: JPEG, PNG and WebP files, PIL images and arrays, all read as upright 8-bit RGB."""
+"""Photographs: files, PIL images and arrays, all read as upright 8-bit RGB."""
 
 import contextlib
 import logging
@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps
 
@@ -22,25 +23,37 @@ Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 
 MAX_PIXELS = 120_000_000
 _CAPTION_SUFFIXES = (".txt", ".caption")
-_FORMATS = ("JPEG", "PNG", "WEBP")
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
+# By Pillow's name for each format: patterns for its files' suffixes, and for their first bytes.
+FORMATS = {
+    "JPEG": ("jpe?g|jfif", rb"\xff\xd8\xff"),
+    "PNG": ("png", rb"\x89PNG\r\n\x1a\n"),
+    "WEBP": ("webp", rb"RIFF....WEBP"),
+    "TIFF": ("tiff?", rb"II[*+]\0|MM\0[*+]"),
+    "GIF": ("gif", rb"GIF8[79]a"),
+    "BMP": ("bmp", rb"BM....\0\0\0\0"),
+    "AVIF": ("avif", rb"....ftypavi[fs]"),
+    "HEIF": ("hei[cf]", rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)"),
+}
+PHOTO_SUFFIX = re.compile(rf"\.({'|'.join(suffixes for suffixes, _ in FORMATS.values())})$", re.IGNORECASE)
+_SIGNATURE = re.compile(b"|".join(start for _, start in FORMATS.values()), re.DOTALL)
+_FORMAT_NAMES = ", ".join(FORMATS)
 # Pillow's decoders and its EXIF parser raise all of these on damaged files.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error)
 
 logger = logging.getLogger(__name__)
 _warnings_lock = threading.Lock()
+pillow_heif.register_heif_opener()
 
 
 def is_photo(path: str | os.PathLike[str]) -> bool:
-    """Whether `path` is a file that begins as a JPEG, PNG or WebP does, whatever its name."""
+    """Whether `path` is a file that begins as a photograph does, whatever its name."""
     try:
         if not Path(path).is_file():  # Peeking into a pipe would eat its first bytes.
             return False
         with open(path, "rb") as file:
-            start = file.read(12)
+            return bool(_SIGNATURE.match(file.read(12)))
     except OSError:
         return False
-    return start.startswith((b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")) or start[:4] + start[8:] == b"RIFFWEBP"
 
 
 def find_photos(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -60,7 +73,7 @@ def find_photos(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 def names_photos(path: Path) -> bool:
     """Whether `path` is a photograph, even a damaged one, or a folder with some."""
-    return bool(_photos_in(path)) if path.is_dir() else path.suffix.lower() in _SUFFIXES or is_photo(path)
+    return bool(_photos_in(path) if path.is_dir() else PHOTO_SUFFIX.search(path.name) or is_photo(path))
 
 
 def photo_id(photo: Photo, position: int) -> str | int:
@@ -95,18 +108,29 @@ def read_photo(photo: Photo) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise UserError(too_large) from error
     except Image.UnidentifiedImageError as error:
-        raise UserError(f"{name} is not a readable JPEG, PNG or WebP. Convert it to one of those.") from error
+        raise UserError(
+            f"{name} is not a readable photograph. Convert it to one of {_FORMAT_NAMES}."
+        ) from error
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UserError(f"{name} cannot be opened ({error.strerror}). Check the path.") from error
     except _DAMAGE as error:
         raise UserError(f"{name} is damaged ({error}). Replace it, or leave it out.") from error
 
 
+def photo_size(path: Path) -> tuple[int, int]:
+    """The width and height, from the file's header alone."""
+    try:
+        with _open(path) as photo:
+            return photo.size
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise UserError(f"{path} is not a readable photograph ({error}). Copy it again.") from error
+
+
 def read_sizes(folder: Path, context: Context) -> Iterator[Piece]:
     """Reads only each file's header. Sizes are as stored, which is how region files count their pixels."""
     for file in find_photos([folder]):
         try:
-            with Image.open(file, formats=(*_FORMATS, "GIF", "BMP")) as photo:
+            with Image.open(file, formats=list(FORMATS)) as photo:
                 yield Piece(str(file.relative_to(folder)), str(file), photo.size)
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             context.report.bad(f"{file} is not a readable photograph ({error}). Copy it again.")
@@ -137,18 +161,18 @@ def _photos_in(folder: Path) -> list[Path]:
         visited.add(os.path.realpath(parent))
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         files += [Path(parent, name) for name in names if not name.startswith(".")]
-    photos = sorted(file for file in files if file.suffix.lower() in _SUFFIXES or is_photo(file))
+    photos = sorted(file for file in files if PHOTO_SUFFIX.search(file.name) or is_photo(file))
     if not photos:
-        raise UserError(f"{folder} holds no JPEG, PNG or WebP files. Give a folder that does.")
+        raise UserError(f"{folder} holds no photographs ({_FORMAT_NAMES}). Give a folder that does.")
     if others := sorted(file for file in set(files) - set(photos) if file.suffix not in _CAPTION_SUFFIXES):
-        logger.info("Passed over %d files that are not JPEG, PNG or WebP, as %s is.", len(others), others[0])
+        logger.info("Passed over %d files that are not photographs, as %s is.", len(others), others[0])
     return photos
 
 
 def _open(path: str | os.PathLike[str]) -> Image.Image:
     # Pillow warns from 89 million pixels on, and `MAX_PIXELS` is the limit here.
     with _warnings_lock, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        return Image.open(path, formats=_FORMATS)
+        return Image.open(path, formats=list(FORMATS))
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

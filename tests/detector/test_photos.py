@@ -147,7 +147,7 @@ def test_50_megapixels(read):
 
 
 def test_photos_are_known_by_content(tmp_path):
-    for kind in FORMATS:
+    for kind in [*FORMATS, "TIFF", "GIF", "BMP", "AVIF", "HEIF"]:
         (tmp_path / kind).write_bytes(encoded(picture(), kind))
         assert is_photo(tmp_path / kind)
     (tmp_path / "sound.jpg").write_bytes(b"RIFF0000WAVE")
@@ -166,7 +166,7 @@ def test_folders_expand_in_order_with_each_photo_once(tmp_path):
 
 
 def test_empty_folder_and_missing_path_are_refused(tmp_path):
-    with pytest.raises(UserError, match="holds no JPEG"):
+    with pytest.raises(UserError, match="holds no photographs"):
         find_photos([tmp_path])
     with pytest.raises(UserError, match="absent does not exist"):
         find_photos([tmp_path / "absent"])
