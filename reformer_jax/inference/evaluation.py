@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -22,6 +22,7 @@ from reformer_jax.formats.scene_file import scene_to_json, write_scenes
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.input_checks import InputWatch
 from reformer_jax.inference.prediction import question_of, start_batch
+from reformer_jax.inference.predictor import Predictor
 from reformer_jax.inference.questions import Describe
 from reformer_jax.metrics import graphs
 from reformer_jax.metrics.captions import bad_ending_rate, score_captions
@@ -31,9 +32,6 @@ from reformer_jax.runtime import ahead, hosts, signals
 from reformer_jax.runtime.files import in_bucket
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import Scene
-
-if TYPE_CHECKING:
-    from reformer_jax.inference.model import Model
 
 _logger = logging.getLogger(__name__)
 BATCH_SIZE = 64
@@ -133,19 +131,20 @@ class Evaluation:
 
     def __init__(
         self,
-        model: "Model",
+        predictor: Predictor,
         decoding: Decoding | None = None,
         batch_size: int | None = None,
         keep: bool = False,
     ) -> None:
-        self.model, self._decoding, self._keep = model, decoding or Decoding(), keep
-        self._images_a_device = -(-(batch_size or BATCH_SIZE) // model.placement.size)
-        self._watch = InputWatch(model.cards)
+        predictor = self.model = getattr(predictor, "predictor", predictor)
+        self.predictor, self._decoding, self._keep = predictor, decoding or Decoding(), keep
+        self._images_a_device = -(-(batch_size or BATCH_SIZE) // predictor.placement.size)
+        self._watch = InputWatch(predictor.cards)
         self.predictions: dict[str, dict[int, dict[str, Any]]] = {}
 
     def everything(self, split: Split, task: str | None = None, java: bool = False) -> dict[str, float]:
         """Caption scores if they apply, and the recalls of `task`: by default, of all that apply."""
-        card = self.model.card
+        card = self.predictor.card
         if task and (problem := obstacle(task, card, split)):
             raise UserError(problem)
         scores = (
@@ -164,7 +163,7 @@ class Evaluation:
 
     def captions(self, split: Split, java: bool = False, with_chair: bool = False) -> dict[str, float]:
         images = np.flatnonzero(split.caption_counts)
-        question = question_of(self.model, self._decoding, ["captions"])
+        question = question_of(self.predictor, self._decoding, ["captions"])
 
         def outcome(found: Scene, true: Scene) -> tuple[Any, ...]:
             return found.caption, true.captions, object_labels(true.graph)
@@ -186,7 +185,7 @@ class Evaluation:
 
     def graphs(self, split: Split, tasks: Iterable[str] = TASKS) -> dict[str, float]:
         """The recalls of those of `tasks` that the model and the split allow."""
-        possible = (task for task in tasks if not obstacle(task, self.model.card, split))
+        possible = (task for task in tasks if not obstacle(task, self.predictor.card, split))
         return {name: value for task in possible for name, value in self._recalls(split, task).items()}
 
     def write(self, path: Path) -> None:
@@ -203,7 +202,7 @@ class Evaluation:
             _logger.info("Wrote %s", file)
 
     def _recalls(self, split: Split, task: str) -> dict[str, float]:
-        card = self.model.card
+        card = self.predictor.card
         if task == "predcls" and card.config.use_features and not _has_true_features(split):
             _note_lack_of_features(str(split.dataset.path))
         seen = training_triplets(split.dataset, card)
@@ -212,7 +211,7 @@ class Evaluation:
         left_out = set(card.predicate_ids(card.predicates)) - set(card.predicate_ids(known)) if known else ()
         hits = self._run(
             task,
-            question_of(self.model, self._decoding, ["relations"], left_out),
+            question_of(self.predictor, self._decoding, ["relations"], left_out),
             split,
             np.flatnonzero(split.has_graph & (split.has_truth if task == "sgdet" else True)),
             lambda scene: card.in_own_names(TASKS[task](scene)),
@@ -236,19 +235,23 @@ class Evaluation:
         outcome: Callable[[Scene, Scene], Any],
     ) -> list[Any]:
         """`outcome(prediction, truth)` for each image, from all hosts, in the split's order."""
-        card, placement = self.model.card, self.model.placement
+        card, placement = self.predictor.card, self.predictor.placement
         size = placement.size * self._decoding.images_at_once(self._images_a_device, card.beam_size)
         counts = split.true_region_counts if name in ("predcls", "sgcls") else split.region_counts
         shape = len(placement.local_rows(size)), round_up(min(counts[images].max(), card.max_regions), 4)
 
-        def started() -> Iterator[tuple[list[int], Callable[[], list[Scene]], list[Scene]]]:
+        def started() -> Iterator[tuple[list[int], Iterator[Scene], list[Scene]]]:
             for indices, scenes in local_batches(split, images, size, placement, "scoring"):
                 self._watch.check(inputs := list(map(shown, scenes)))
-                yield indices, start_batch(self.model, question, inputs, shape, several_a_pair=True), scenes
+                yield (
+                    indices,
+                    start_batch(self.predictor, question, inputs, shape, several_a_pair=True),
+                    scenes,
+                )
 
         local = []
-        for indices, finish, scenes in ahead.one_behind(started()):
-            for index, found, true in zip(indices, finish(), scenes, strict=True):
+        for indices, predicted, scenes in ahead.one_behind(started()):
+            for index, found, true in zip(indices, predicted, scenes, strict=True):
                 line = scene_to_json(found) | {"id": true.id} if self._keep else None
                 local.append((index, outcome(found, true), line))
         merged = sorted((row for part in hosts.gather(local) for row in part), key=lambda row: row[0])

@@ -29,7 +29,7 @@ FORMAT_VERSION = 1
 SHIPPED_MODEL: Path = Path(__file__).parents[1] / "pretrained"
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-_SHIPPED = {"pretrained": SHIPPED_MODEL, "flickr8k": SHIPPED_MODEL / "flickr8k"}
+SHIPPED = {"pretrained": SHIPPED_MODEL, "flickr8k": SHIPPED_MODEL / "flickr8k"}
 _REMEDY = "Copy the whole model folder again."
 _LATER_RELEASE = "If a later release wrote this model, upgrade reformer-jax."
 _HEADER_KEYS = ("format_version", "release")
@@ -85,8 +85,8 @@ def find_model(folder: epath.PathLike) -> epath.Path:
     """The folder with the card. A work folder stands for its final model, and a name for a shipped one."""
     if os.fspath(folder).startswith(hub.SCHEME):
         folder = hub.download(os.fspath(folder), (CARD_FILE, WEIGHTS_FILE))
-    if isinstance(folder, str) and folder in _SHIPPED and not epath.Path(folder).exists():
-        folder = _SHIPPED[folder]
+    if isinstance(folder, str) and folder in SHIPPED and not epath.Path(folder).exists():
+        folder = SHIPPED[folder]
     folder = files.as_path(folder)
     for candidate in (folder, folder / "model"):
         if files.exists(candidate / CARD_FILE):

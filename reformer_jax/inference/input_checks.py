@@ -30,7 +30,7 @@ def check_features(
     card: Card, where: str, dim: int, source: str | None, otherwise: str = "train on these"
 ) -> None:
     """Refuses features from another extractor than the model's, which would give fluent nonsense."""
-    if card.config.use_features and not knows_features(card, dim, source):
+    if card.config.use_features and not card.reads(dim, source):
         command = extract_command(card.feature_source)
         how = f"with `{command}`" if command else "the same way"
         if command and command == extract_command(source):

@@ -1,5 +1,6 @@
 """`load` and `Model`: a trained model, and what can be asked of it."""
 
+import dataclasses
 import functools
 import itertools
 import os
@@ -16,17 +17,15 @@ from reformer_jax.data.regions import round_up, to_regions
 from reformer_jax.errors import UserError
 from reformer_jax.figures.explanation import Explanation
 from reformer_jax.formats.photos import read_photo
-from reformer_jax.inference import predictor as asking
 from reformer_jax.inference import questions
 from reformer_jax.inference.decoding import Choices, Decoding, check_batch_size
-from reformer_jax.inference.ensembles import joint_card
 from reformer_jax.inference.folder import SHIPPED_MODEL, Trained, load_model, refuse_taken, save_model
 from reformer_jax.inference.input_checks import InputWatch, require_output
 from reformer_jax.inference.photographs import Input, detector_for, each_image, is_one_image
 from reformer_jax.inference.prediction import explained, predictions
-from reformer_jax.inference.shipped import stand_in
+from reformer_jax.inference.predictor import Predictor
 from reformer_jax.model.inputs import PackedCaptions, Regions
-from reformer_jax.model.network import Network, Weights
+from reformer_jax.model.network import Network
 from reformer_jax.runtime import caches, devices, hosts
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import Scene
@@ -77,11 +76,9 @@ class Model:
         classes: Sequence[str] | None = None,
         placement: Placement | None = None,
     ) -> None:
-        self.card = joint_card([member.card for member in members])
-        self.cards = tuple(member.card.replace(max_regions=self.card.max_regions) for member in members)
-        self.dtype = devices.matmul_dtype(precision)
         self.placement = placement or Placement.of(devices=jax.local_devices()[:1])
-        self._members, self._classes, self._reader = members, classes, functools.cache(self._find_reader)
+        self.predictor = Predictor(members, devices.matmul_dtype(precision), self.placement)
+        self.card, self._classes = self.predictor.card, classes
 
     @overload
     def describe(  # type: ignore[overload-overlap]  # A string is iterable too.
@@ -100,7 +97,7 @@ class Model:
         `choices` are `beam` (1 is greedy), `n_best`, `samples`, `temperature`, `top_p`, `seed`,
         `length_penalty`, `no_repeat_ngram` and `tail`.
         """
-        pairs = predictions(self, self._scenes(inputs), Decoding(**choices), batch_size)
+        pairs = predictions(self.predictor, self._scenes(inputs), Decoding(**choices), batch_size)
         return _as_given(inputs, (found for _, found in pairs))
 
     def explain(self, source: Input, caption: str | None = None, **choices: Unpack[Choices]) -> Explanation:
@@ -109,10 +106,10 @@ class Model:
         found = self.describe(scene, **choices)
         if caption is not None:
             require_output(self.card, "captions")
-            found = found.replace(
-                caption=" ".join(self.reader(scene).card.caption_words(caption)), candidates=None
-            )
-        return explained(self, scene, found, None if isinstance(source, Scene) else read_photo(source))
+            found = found.replace(caption=" ".join(self.card.caption_words(caption)), candidates=None)
+        return explained(
+            self.predictor, scene, found, None if isinstance(source, Scene) else read_photo(source)
+        )
 
     @overload
     def encode(self, inputs: Input, *, batch_size: int = ...) -> _Array: ...  # type: ignore[overload-overlap]
@@ -124,7 +121,7 @@ class Model:
         Boxes beyond the model's `max_regions`, which it does not see, get NaN.
         """
         return _as_given(
-            inputs, asking.about_boxes(self, questions.region_states, self._scenes(inputs), batch_size)
+            inputs, self.predictor.about_boxes(questions.region_states, self._scenes(inputs), batch_size)
         )
 
     @overload
@@ -138,7 +135,7 @@ class Model:
         """
         require_output(self.card, "relations")
         question = questions.predicate_probabilities
-        return _as_given(inputs, asking.about_boxes(self, question, self._scenes(inputs), batch_size))
+        return _as_given(inputs, self.predictor.about_boxes(question, self._scenes(inputs), batch_size))
 
     @overload
     def log_probability(self, source: Input, captions: str) -> float: ...  # type: ignore[overload-overlap]
@@ -152,14 +149,14 @@ class Model:
         """
         require_output(self.card, "captions")
         scene = self._one_scene(source, "log_probability")
-        model, totals = self.reader(scene), []
-        ids = map(model.card.caption_ids, [captions] if isinstance(captions, str) else captions)
+        totals = []
+        ids = map(self.card.caption_ids, [captions] if isinstance(captions, str) else captions)
         while some := list(itertools.islice(ids, _CAPTIONS_AT_ONCE)):
-            tokens = asking.about_captions(model, questions.token_log_probabilities, scene, some)
+            tokens = self.predictor.about_captions(questions.token_log_probabilities, scene, some)
             for words, own in zip(
                 some, np.split(tokens, np.cumsum([len(words) + 1 for words in some])), strict=False
             ):
-                totals.append(float(own[: -1 if len(words) == model.card.config.max_words else None].sum()))
+                totals.append(float(own[: -1 if len(words) == self.card.config.max_words else None].sum()))
         return totals[0] if isinstance(captions, str) else totals
 
     def evaluate(
@@ -184,8 +181,7 @@ class Model:
         check_batch_size(batch_size)
         decoding, scenes = Decoding(**choices), open_split(dataset, split)
         path = checked_output(out) if out else None
-        members = self._reader(scenes.dataset.feature_dim, scenes.dataset.feature_source)._members
-        on_all_devices = Model(*members, precision=self.dtype.name, placement=Placement.of())
+        on_all_devices = dataclasses.replace(self.predictor, placement=Placement.of())
         evaluation = Evaluation(on_all_devices, decoding, batch_size, keep=bool(path))
         scores = evaluation.everything(scenes, task, java)
         if path:
@@ -202,7 +198,7 @@ class Model:
         card, weights = self._only_member().card, jax.device_get(network.weights())
         if not Network.fits(card, weights):
             raise UserError("This network has other weights than the model. Start from its `network()`.")
-        return Model(Trained(card, weights), precision=self.dtype.name, classes=self._classes)
+        return Model(Trained(card, weights), precision=self.predictor.dtype.name, classes=self._classes)
 
     def batch(self, scenes: Sequence[Scene]) -> tuple[Regions, PackedCaptions]:
         """The scenes' regions and reference captions, padded, as `network()` takes them."""
@@ -211,7 +207,7 @@ class Model:
         captions = [[card.caption_ids(text)[: card.config.max_words] for text in s.captions] for s in scenes]
         tokens = max((sum(len(words) + 1 for words in row) for row in captions), default=0)
         regions = to_regions(
-            scenes, card, (len(scenes), asking.padded_width(self, scenes)), card.config.use_features
+            scenes, card, (len(scenes), self.predictor.padded_width(scenes)), card.config.use_features
         )
         return regions, PackedCaptions.of(captions, round_up(tokens, 16))
 
@@ -221,32 +217,19 @@ class Model:
         save_model(folder, *self._only_member())
 
     def __repr__(self) -> str:
-        count = sum(array.size for member in self._members for array in member.weights.values())
-        return f"<Model of {' and '.join(self.card.outputs)}: {len(self._members)} network(s), {count:,} parameters>"
-
-    # The rest serves the package's own modules, and is not part of the stable interface.
-
-    @functools.cached_property
-    def device_weights(self) -> list[Weights]:
-        return [self.placement.put_state(member.weights) for member in self._members]
+        members, outputs = self.predictor.members, " and ".join(self.card.outputs)
+        count = sum(array.size for member in members for array in member.weights.values())
+        return f"<Model of {outputs}: {len(members)} network(s), {count:,} parameters>"
 
     @functools.cached_property
     def detector(self) -> "Detector":
-        with_features = (card for card in self.cards if card.config.use_features)
+        with_features = (card for card in self.predictor.cards if card.config.use_features)
         return detector_for(next(with_features, self.card), classes=self._classes)
 
-    def reader(self, scene: Scene) -> "Model":
-        """Itself, unless it is the default model and another shipped one reads this scene's features."""
-        return self._reader(0 if scene.features is None else scene.features.shape[1], scene.feature_source)
-
-    def _find_reader(self, feature_dim: int, feature_source: str | None) -> "Model":
-        other = stand_in(self._members[0], feature_dim, feature_source) if len(self._members) == 1 else None
-        return Model(other, precision=self.dtype.name) if other else self
-
     def _only_member(self) -> Trained:
-        if len(self._members) > 1:
+        if len(self.predictor.members) > 1:
             raise UserError("An ensemble has several networks. Load one of its models by itself.")
-        return self._members[0]
+        return self.predictor.members[0]
 
     def _scenes(self, inputs: Any) -> Iterator[Scene]:
         """Scenes as they are, and photographs through the detector."""

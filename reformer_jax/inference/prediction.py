@@ -1,9 +1,7 @@
 """From scenes to predicted scenes, and to the attention behind them."""
 
-import itertools
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -13,76 +11,74 @@ from reformer_jax.boxes import VIEW_LABEL, is_view, whole_image_box
 from reformer_jax.data.regions import kept_boxes, object_mask
 from reformer_jax.errors import UserError
 from reformer_jax.figures.explanation import Explanation
-from reformer_jax.inference import predictor as asking
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.input_checks import require_output
+from reformer_jax.inference.predictor import Predictor, Shape
 from reformer_jax.inference.questions import Describe, Graph, Ranked, attention
 from reformer_jax.model.card import Card
 from reformer_jax.model.decoding.prefixes import Candidates
 from reformer_jax.model.inputs import END, FIRST_LABEL, FIRST_PREDICATE, UNKNOWN_WORD
 from reformer_jax.scene import Relation, Scene
 
-if TYPE_CHECKING:
-    from reformer_jax.inference.model import Model
-
 # Everything is "on" the whole image, which says nothing. With a doubtful box's score, those rank low.
 _WHOLE_IMAGE_SCORE = 0.25
 
 
 def question_of(
-    model: "Model", decoding: Decoding, outputs: Sequence[str] = (), left_out: Iterable[int] = ()
+    predictor: Predictor, decoding: Decoding, outputs: Sequence[str] = (), left_out: Iterable[int] = ()
 ) -> Describe:
     """The question for `outputs`, or for all that the model has. Refuses choices that it cannot follow."""
     if decoding.n_best or decoding.samples:
-        require_output(model.card, "captions")
+        require_output(predictor.card, "captions")
     if decoding.tail:
-        require_output(model.card, "relations")
-        if not model.card.predicate_frequencies:
+        require_output(predictor.card, "relations")
+        if not predictor.card.predicate_frequencies:
             raise UserError(
                 "This model holds no predicate frequencies, which tail needs: an earlier release trained it. "
                 "Run its training command again, which adds them to a finished run, or fine-tune it with "
                 "--config.init_from and --config.data.graphs."
             )
-    return Describe(model.card, decoding, tuple(outputs or model.card.outputs), tuple(sorted(left_out)))
+    return Describe(
+        predictor.card, decoding, tuple(outputs or predictor.card.outputs), tuple(sorted(left_out))
+    )
 
 
 def predictions(
-    model: "Model", scenes: Iterable[Scene], decoding: Decoding, batch_size: int
+    predictor: Predictor, scenes: Iterable[Scene], decoding: Decoding, batch_size: int
 ) -> Iterator[tuple[Scene, Scene]]:
     """Each scene with its prediction."""
-    question_of(model, decoding)  # Refuses before a detector has run.
-    for reader, run in itertools.groupby(scenes, model.reader):
-        size = decoding.images_at_once(batch_size, reader.card.beam_size)
-        for batch, shape in asking.batches(reader, run, size):
-            finish = start_batch(reader, question_of(reader, decoding), batch, shape)
-            yield from zip(batch, finish(), strict=True)
+    question = question_of(predictor, decoding)
+    for batch, shape in predictor.batches(
+        scenes, decoding.images_at_once(batch_size, predictor.card.beam_size)
+    ):
+        yield from zip(batch, start_batch(predictor, question, batch, shape), strict=True)
 
 
-def explained(model: "Model", scene: Scene, found: Scene, photo: Image.Image | None) -> Explanation:
+def explained(predictor: Predictor, scene: Scene, found: Scene, photo: Image.Image | None) -> Explanation:
     """The attention behind `found`, a prediction for `scene`."""
-    model = model.reader(scene)
-    words = [model.card.word_ids.get(word, UNKNOWN_WORD) for word in (found.caption or "").split()]
-    from_words, from_boxes = asking.about_captions(model, attention, scene, [words])
-    kept, boxes = kept_boxes(scene, model.card.max_regions), len(scene.boxes)
+    predictor = getattr(predictor, "predictor", predictor)
+    words = [predictor.card.word_ids.get(word, UNKNOWN_WORD) for word in (found.caption or "").split()]
+    from_words, from_boxes = predictor.about_captions(attention, scene, [words])
+    kept, boxes = kept_boxes(scene, predictor.card.max_regions), len(scene.boxes)
     word_attention, box_attention = np.zeros((len(words), boxes)), np.zeros((boxes, boxes))
     word_attention[:, kept] = from_words[: len(words), : len(kept)]
     box_attention[np.ix_(kept, kept)] = from_boxes[: len(kept), : len(kept)]
-    return Explanation(found, word_attention, box_attention, photo, model.card.min_confidence)
+    return Explanation(found, word_attention, box_attention, photo, predictor.card.min_confidence)
 
 
 def start_batch(
-    model: "Model",
+    predictor: Predictor,
     question: Describe,
     scenes: Sequence[Scene],
-    shape: tuple[int, int],
+    shape: Shape,
     several_a_pair: bool = False,
-) -> Callable[[], list[Scene]]:
-    """Sets the devices to work. What it returns waits for them, and gives the predictions.
+) -> Iterator[Scene]:
+    """Sets the devices to work. Only the first prediction waits for them.
 
     Every host calls this together, each with scenes of its own, which are padded to `shape`.
     `several_a_pair` adds the relations that ngR@K needs.
     """
-    card, seed = model.card, question.decoding.seed
+    card, seed = predictor.card, question.decoding.seed
     kept = [kept_boxes(scene, card.max_regions) for scene in scenes]
     seeds, box_scores = np.zeros(shape[0], np.uint32), np.ones(shape, np.float32)
     for row, (scene, boxes) in enumerate(zip(scenes, kept, strict=True)):
@@ -91,9 +87,7 @@ def start_batch(
             box_scores[row] = -1
         elif (scores := _ranking_scores(scene)) is not None:
             box_scores[row, : len(boxes)] = scores[boxes].clip(min=0)
-    started = asking.start(
-        model, question, scenes, shape, seeds, box_scores, object_mask(scenes, card, shape)
-    )
+    answers = predictor.answers(question, scenes, shape, seeds, box_scores, object_mask(scenes, card, shape))
 
     def predicted(scene: Scene, boxes: np.ndarray, answer: tuple[Candidates | None, Graph | None]) -> Scene:
         candidates, graph = answer
@@ -110,7 +104,7 @@ def start_batch(
                 fields |= _label_fields(scene, graph, boxes, card)
         return Scene(**fields)
 
-    return lambda: list(map(predicted, scenes, kept, asking.collect(model, started, len(scenes))))
+    return map(predicted, scenes, kept, answers)
 
 
 def _needs_labels(scene: Scene, card: Card) -> bool:

@@ -5,6 +5,7 @@ A question takes each network of an ensemble with its encoding, then arrays whos
 
 import dataclasses
 import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -25,7 +26,6 @@ from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.inputs import FIRST_LABEL, FIRST_PREDICATE, PackedCaptions, Regions, log_probability
 from reformer_jax.model.network import Network, Weights
 from reformer_jax.model.speedups import cpu_compiler_options, for_decoding
-from reformer_jax.runtime.compiling import Program
 from reformer_jax.runtime.sharding import Placement
 
 BEST_RELATIONS = 100
@@ -33,12 +33,17 @@ Readings = Sequence[tuple[Network, Encoded]]
 
 
 @functools.cache
-def program(platform: str) -> Program:
+def jitted(platform: str) -> Any:
     """Each distinct question compiles once a shape."""
     options = cpu_compiler_options() if platform == "cpu" else {}
-    return Program(
+    return jax.jit(
         _answer, static_argnames=("question", "cards", "dtype", "placement"), compiler_options=options
     )
+
+
+def program(platform: str) -> Any:
+    """Until its callers take `jitted`."""
+    return types.SimpleNamespace(jitted=jitted(platform))
 
 
 def _answer(

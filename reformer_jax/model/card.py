@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from reformer_jax.config import ModelConfig
+from reformer_jax.feature_source import same_features
 from reformer_jax.model.inputs import (
     BACKGROUND,
     END,
@@ -55,6 +56,11 @@ class Card:
         """A copy with some fields changed, of its own or of its `config`."""
         of_config = {name: changes.pop(name) for name in vars(self.config) if name in changes}
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **of_config), **changes)
+
+    def reads(self, dim: int, source: str | None) -> bool:
+        """Whether it takes features, and these may be from the extractor that it was trained on."""
+        is_alike = dim == self.feature_dim and same_features(source, self.feature_source)
+        return self.config.use_features and is_alike
 
     @property
     def word_count(self) -> int:

@@ -143,16 +143,18 @@ def predict_files(
     gallery, captioned = Gallery(outputs.html, outputs.png), []
 
     def found_scenes() -> Iterator[Scene]:
-        stream = predictions(model, scenes, decoding, batch_size)
+        stream = predictions(model.predictor, scenes, decoding, batch_size)
         as_lines = sys.stdout.isatty() and not outputs.named  # A bar would break up the text.
         for index, (scene, found) in enumerate(tqdm(stream, unit="image", delay=5, disable=as_lines or None)):
             if as_lines:
-                least = model.reader(scene).card.min_confidence
+                least = model.card.min_confidence
                 print("\n" * bool(index) + as_text(found, min_confidence=least))
             elif not outputs.named:
                 _print_json(found)
             if outputs.html or outputs.png:
-                gallery.add(explained(model, scene, found, inputs.next_photo()), *scene.captions[:1])
+                gallery.add(
+                    explained(model.predictor, scene, found, inputs.next_photo()), *scene.captions[:1]
+                )
             if outputs.coco:
                 coco_id(found.id)  # Fails at the first unusable id, not after the last image.
                 captioned.append(found.replace(boxes=[], labels=None, scores=None, relations=None))

@@ -1,4 +1,4 @@
-"""The two shipped models. What worked with the Flickr8k model under the name `pretrained` still does."""
+"""The two shipped models."""
 
 import json
 
@@ -13,7 +13,6 @@ from reformer_jax.detector.networks.checkpoint import HUB_MODELS
 from reformer_jax.feature_source import Recipe
 from reformer_jax.inference.folder import Trained, load_model
 from reformer_jax.inference.readme import readme
-from reformer_jax.inference.shipped import stand_in
 from reformer_jax.training.run import Run
 
 
@@ -36,26 +35,6 @@ def packed(folder, source):
 def first_words(data, workdir):
     settings = {"init_from": "pretrained", "data.captions": str(data), "scst.steps": 0}
     return Run(to_schema(reformer_jax.load_config("joint", settings)), workdir).stages[0].card.words[:100]
-
-
-@pytest.mark.parametrize("named", [True, False])
-def test_dinov2_features_are_described_by_the_flickr8k_model(named):
-    given = scene(source_of("flickr8k") if named else None)
-    found, expected = load().describe(given), load("flickr8k").describe(given)
-    assert found.caption and (found.caption, found.relations) == (expected.caption, expected.relations)
-
-
-def test_dinov2_features_are_evaluated_by_the_flickr8k_model(tmp_path):
-    data = packed(tmp_path / "data", source_of("flickr8k"))
-    assert load().evaluate(data, "train", batch_size=1) == load("flickr8k").evaluate(
-        data, "train", batch_size=1
-    )
-
-
-@pytest.mark.parametrize("name", ["pretrained", "flickr8k"])
-def test_fine_tuning_starts_from_the_model_that_reads_the_features(name, tmp_path):
-    words = first_words(packed(tmp_path / "data", source_of(name)), tmp_path / "run")
-    assert words == load_model(name)[0].words[:100]
 
 
 def test_a_run_that_began_with_the_flickr8k_model_keeps_it(tmp_path):
@@ -84,15 +63,6 @@ def test_photographs_that_it_never_saw():
     assert "cat" in cat.caption.split() and "cat" in cat.labels
     subject, predicate, support, _ = coffee.relations[0]
     assert (coffee.labels[subject], predicate, coffee.labels[support]) == ("cup", "on", "dining table")
-
-
-def test_a_tuned_copy_of_the_shipped_model_has_no_stand_in():
-    card, weights = shipped = load_model("pretrained")
-    assert stand_in(shipped, 768, None).card == load_model("flickr8k").card
-    assert (
-        stand_in(Trained(card, weights | {"decoder.output_bias": -weights["decoder.output_bias"]}), 768, None)
-        is None
-    )
 
 
 def test_a_fine_tuned_model_s_card_passes_the_terms_on():
