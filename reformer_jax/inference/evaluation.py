@@ -38,8 +38,8 @@ BATCH_SIZE = 64
 
 # What each task shows the model of a scene.
 TASKS: dict[str, Callable[[Scene], Scene]] = {
-    "predcls": lambda scene: scene.graph.replace(scores=None),
-    "sgcls": lambda scene: scene.graph.replace(scores=None, labels=None),
+    "predcls": lambda scene: scene.annotated.replace(scores=None),
+    "sgcls": lambda scene: scene.annotated.replace(scores=None, labels=None),
     "sgdet": lambda scene: scene,
 }
 
@@ -105,7 +105,7 @@ def obstacle(task: str, card: Card, split: Split) -> str | None:
 
 
 def _has_true_features(split: Split) -> bool:
-    return split[int((split.true_region_counts * split.has_graph).argmax())].graph.features is not None
+    return split[int((split.true_region_counts * split.has_graph).argmax())].annotated.features is not None
 
 
 @functools.cache  # Once, and not at every validation.
@@ -122,7 +122,7 @@ def training_triplets(dataset: Dataset, card: Card) -> set[graphs.Triplet] | Non
     """What zR@K leaves out. mR@K averages over their predicates."""
     if "train" not in dataset.splits:
         return None
-    known = (card.in_own_names(scene.graph) for scene in dataset.split("train").annotations())
+    known = (card.in_own_names(scene.annotated) for scene in dataset.split("train").annotations())
     return {name for graph in known if graph.labels for name in graphs.triplets(graph)}
 
 
@@ -166,7 +166,7 @@ class Evaluation:
         question = question_of(self.predictor, self._decoding, ["captions"])
 
         def outcome(found: Scene, true: Scene) -> tuple[Any, ...]:
-            return found.caption, true.captions, object_labels(true.graph)
+            return found.caption, true.captions, object_labels(true.annotated)
 
         rows = self._run("captions", question, split, images, lambda scene: scene, outcome)
         candidates, references, labels = (list(column) for column in zip(*rows, strict=True))
