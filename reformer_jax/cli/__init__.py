@@ -76,7 +76,7 @@ def _expanded(argument: str) -> str:
 
 def _log_to_stderr() -> None:
     logger = logging.getLogger("reformer_jax")
-    logger.handlers = [logging.StreamHandler()]
+    logger.handlers = [streams.AboveProgress()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
     # It logs the traceback of each error that it raises.

@@ -16,6 +16,7 @@ from etils.epath import gpath
 
 from reformer_jax.errors import UserError
 
+_BUCKETS = ("gs://", "s3://", "az://")
 # How TensorStore, ArrayRecord and gcsfs word a refusal, or a failure of the network or the machine.
 _OUT_OF_REACH = re.compile(
     "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|ABORTED"
@@ -37,7 +38,9 @@ def in_bucket(path: epath.PathLike) -> bool:
 
 def as_path(name: epath.PathLike) -> epath.Path:
     """A path that a user gave, on a disk or in a bucket. A bucket that cannot be reached is refused now."""
-    path = epath.Path(os.path.expanduser(name))
+    if not os.fspath(name).startswith(_BUCKETS):
+        return epath.Path(local_path(name))
+    path = epath.Path(name)
     if os.fspath(name).startswith("gs://"):
         if importlib.util.find_spec("gcsfs") is None:
             raise UserError(f"{name} is in a bucket, which needs gcsfs. Install the [gcs] extra.")
@@ -46,6 +49,13 @@ def as_path(name: epath.PathLike) -> epath.Path:
         gpath._is_tf_installed.cache_clear()
         exists(path)
     return path
+
+
+def local_path(name: epath.PathLike) -> Path:
+    """The same, for what only a disk can hold."""
+    if re.match(r"\w{2,}:/", os.fspath(name)):  # pathlib leaves one slash of an address's two.
+        raise UserError(f"{name} is an address, which cannot be used here. Give a path on a disk.")
+    return Path(os.path.expanduser(name))
 
 
 def is_out_of_reach(error: BaseException | None) -> bool:
@@ -70,7 +80,7 @@ def access_advice(path: epath.PathLike) -> str:
     """For a path that cannot be read or written."""
     if in_bucket(path):
         return "Check the bucket's name, the network, and this machine's credentials and their permissions."
-    return "Check the free space and the permissions."
+    return "Make room if the disk is full, and check the path and its permissions."
 
 
 @contextlib.contextmanager
@@ -166,11 +176,13 @@ def write_whole(path: epath.Path, content: bytes) -> None:
 
 
 @contextlib.contextmanager
-def writing(path: epath.Path) -> Iterator[None]:
+def writing(path: epath.PathLike) -> Iterator[None]:
     """Reports whatever keeps `path` from being written."""
     failures = Exception if in_bucket(path) else OSError  # gcsfs has kinds of its own.
     try:
         yield
+    except (UserError, BrokenPipeError):
+        raise
     except failures as error:
         raise UserError(f"Cannot write {path}: {reason(error)}. {access_advice(path)}") from error
 

@@ -110,14 +110,14 @@ def gather(value: Any) -> list[Any]:
     return [json.loads(row.tobytes()) for row in rows]
 
 
-def on_leader(action: Callable[[], _Result]) -> _Result:
-    """Runs `action` on one host. All get its JSON result, or all raise its `UserError`."""
+def on_leader(action: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Runs `action(*arguments)` on one host. All get its JSON result, or all raise its `UserError`."""
     if jax.process_count() == 1:
-        return action()
+        return action(*arguments)
     result, problem = None, None
     if is_leader():
         try:
-            result = action()
+            result = action(*arguments)
         except UserError as error:
             problem = str(error)
     result, problem = gather([result, problem])[0]

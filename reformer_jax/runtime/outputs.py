@@ -1,6 +1,6 @@
-"""Users' outputs, which are made in a `claimed` folder and then appear whole, on a disk or in a bucket.
+"""Users' outputs: `check` refuses one that would destroy something, and `replacing` makes one appear whole.
 
-A local one has one writer at a time, and never lands on a model, a data set or a run's own files.
+Both work on a disk and in a bucket. On a disk an output also has one writer at a time.
 """
 
 import contextlib
@@ -9,51 +9,134 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from etils import epath
 
 from reformer_jax.errors import UserError
 from reformer_jax.runtime import files, locks
 
-# By the versioned file that shows what a folder is: its name in messages, and the paths in it that are its own.
-_OWNERS = {
-    "model.json": ("a model", r"model\.json|weights\.safetensors"),
-    "reformer_jax.json": (
-        "a packed data set",
-        r"(reformer_jax|dataset_info|features)\.json|scenes_\w{12}[-.].+",
-    ),
-    "run.json": (
-        "a training run",
-        r"(run|config|results)\.json|metrics\.jsonl|\w+/((origin|result)\.json|checkpoints/.+)",
-    ),
-}
+# One result, a folder for several, a new model folder, or a packed data set.
+Kind = Literal["file", "folder", "model", "data"]
+SOFTWARE = "reformer-jax"  # The "Software" of the PNGs written here, which may be replaced.
+
+
+class _Owner(NamedTuple):
+    """A kind of folder that we write."""
+
+    title: str
+    marker: str  # The versioned file that shows what the folder is. It is written last.
+    own_paths: str
+
+
+_MODEL = _Owner("a model", "model.json", r"model\.json|weights\.safetensors|README\.md")
+_DATA = _Owner(
+    "a packed data set",
+    "reformer_jax.json",
+    r"(reformer_jax|dataset_info|features)\.json|notes\.txt|scenes_[0-9a-f]{12}[-.].+",
+)
+_RUN = _Owner(
+    "a training run",
+    "run.json",
+    r"(run|config|results)\.json|metrics\.jsonl|\w+/((origin|result)\.json|checkpoints/.+)",
+)
 _ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".safetensors", ".pth", ".pkl")
 # These look like plain files while a shell redirects them to one.
 _STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/[0-9]+")
 _BRIEF_SECONDS = 30
 
 
-def refuse_precious(path: epath.PathLike) -> None:
-    """Raises if writing a result to `path` would destroy something that no result may replace."""
-    real = Path(os.path.realpath(path))
-    for folder in real.parents:
-        for marker, (owner, own) in _OWNERS.items():
-            if re.fullmatch(own, real.relative_to(folder).as_posix()) and _is_ours(folder / marker):
-                raise UserError(
-                    f"{path} is part of {owner}, and would be overwritten. Name another output file."
-                )
-    if real.suffix.lower() in _ARRAY_SUFFIXES and os.path.isfile(real):
+def check(path: epath.PathLike, inputs: Iterable[epath.PathLike] = (), kind: Kind = "file") -> epath.Path:
+    """The path to write to, unless it cannot be written, or only by destroying something. Creates nothing."""
+    path = files.as_path(path)
+    if not files.in_bucket(path):
+        with files.writing(path):
+            _check_place(Path(path), is_folder=kind != "file")
+    with files.reading(path):
+        if kind == "model" and any(re.fullmatch(_MODEL.own_paths, name) for name in _names_in(path)):
+            raise UserError(f"{path} exists already. Name a new folder, or remove that one first.")
+        if kind == "data":
+            _check_data(path)
+        if kind == "file" and not _is_device(path):
+            _check_file(path, inputs)
+    return path
+
+
+def _check_place(path: Path, is_folder: bool) -> None:
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if nearest == path and not is_folder:
+        if path.is_dir():
+            raise UserError(f"{path} is a folder. Name a file in it.")
+        if not _is_device(path):  # It is replaced, by a file made beside it.
+            nearest = path.resolve().parent
+    elif not nearest.is_dir():
+        raise UserError(f"Cannot write {path}: {nearest} is not a folder. Name another.")
+    if not os.access(nearest, os.W_OK):
+        raise UserError(f"Cannot write {path}: {nearest} is read-only. Name another.")
+
+
+def _check_data(folder: epath.Path) -> None:
+    if files.in_bucket(folder) and not os.fspath(folder).startswith("gs://"):
         raise UserError(
-            f"{path} holds features or weights, and would be overwritten. Name another output file."
+            f"{folder}: ArrayRecord reads only local folders and gs:// buckets. Name one of those."
+        )
+    names = _names_in(folder)
+    all_ours = all(re.fullmatch(_DATA.own_paths, name) for name in names)
+    interrupted = all_ours and any(name.startswith("scenes_") for name in names)
+    if names and _DATA.marker not in names and not interrupted:
+        raise UserError(
+            f"{folder} exists and is not a packed data set, so it is left alone. "
+            "Name a new folder for the output, which comes first: reformer-jax pack OUT ..."
         )
 
 
-def _is_ours(marker: Path) -> bool:
-    return (
-        os.path.isfile(marker) and os.access(marker, os.R_OK) and b'"format_version"' in marker.read_bytes()
-    )
+def _check_file(path: epath.Path, inputs: Iterable[epath.PathLike]) -> None:
+    def refusal(what: str) -> UserError:
+        return UserError(f"{path} {what}, and would be overwritten. Name another output file.")
+
+    real = _real(path)
+    if any(_real(given) == real for given in inputs):
+        raise refusal("is an input too")
+    for folder in real.parents:
+        for owner in (_MODEL, _DATA, _RUN):
+            is_own = re.fullmatch(owner.own_paths, real.relative_to(folder).as_posix())
+            if is_own and b'"format_version"' in _start(folder / owner.marker):
+                raise refusal(f"is part of {owner.title}")
+    if real.suffix.lower() in _ARRAY_SUFFIXES and real.exists():
+        raise refusal("holds features or weights")
+    if is_users_binary(real):
+        raise refusal("is a photograph or other binary data")
+
+
+def is_users_binary(path: epath.PathLike) -> bool:
+    """Whether a file is there that is no earlier result. Those are text, a PDF, or a PNG of ours."""
+    start = _start(epath.Path(path))
+    is_figure = start.startswith(b"%PDF") or b"tEXtSoftware\0" + SOFTWARE.encode() in start
+    return b"\0" in start and not is_figure  # Git tells binary files in the same way.
+
+
+def _start(path: epath.Path) -> bytes:
+    with (
+        contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError),
+        path.open("rb") as file,
+    ):
+        return file.read(8000)
+    return b""
+
+
+def _real(path: epath.PathLike) -> epath.Path:
+    return epath.Path(path if files.in_bucket(path) else os.path.realpath(os.path.expanduser(path)))
+
+
+def _names_in(folder: epath.Path) -> list[str]:
+    return [path.name for path in files.children(folder) if not path.name.startswith(".")]
+
+
+def _is_device(path: epath.PathLike) -> bool:
+    is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    return is_special or bool(_STREAM.fullmatch(os.path.abspath(path)))
 
 
 @contextlib.contextmanager
@@ -63,47 +146,67 @@ def claimed(path: epath.PathLike, *, wait: float = 0, scratch: Path | None = Non
     The lock ends with its process, and the next writer clears what a killed one left. A bucket is not locked.
     """
     if files.in_bucket(path):
-        with tempfile.TemporaryDirectory(prefix="reformer-jax-") as temporary:
+        with files.writing(tempfile.gettempdir()), tempfile.TemporaryDirectory() as temporary:
             yield Path(temporary)
         return
-    local = Path(path).absolute()
-    scratch = scratch or local.with_name(f".{local.name}.writing")
-    scratch.parent.mkdir(parents=True, exist_ok=True)
+    local = Path(_real(path))
+    # On the same disk, so that publishing is renaming. A folder may be a disk of its own.
+    scratch = scratch or (local / ".writing" if local.is_dir() else local.with_name(f".{local.name}.writing"))
     refusal = f"another run is writing {path}. Wait for it, or give each its own output."
     # A name of its own, so that a writer which was suspended and replaced cannot publish its successor's files.
     stage = scratch / f"files-{uuid.uuid4().hex}"
-    # Beside the scratch folder, which goes while the next writer may be waiting.
-    with locks.alone(f"{scratch}.lease", refusal, wait):
-        shutil.rmtree(scratch, ignore_errors=True)
-        try:
-            stage.mkdir(parents=True)
-            yield stage
-        finally:
-            shutil.rmtree(stage, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                scratch.rmdir()
+    with files.writing(path):
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        # Beside the scratch folder, which goes while the next writer may be waiting.
+        with locks.alone(f"{scratch}.lease", refusal, wait):
+            shutil.rmtree(scratch, ignore_errors=True)
+            try:
+                stage.mkdir(parents=True)
+                yield stage
+            finally:
+                shutil.rmtree(stage, ignore_errors=True)
+                with contextlib.suppress(OSError):
+                    scratch.rmdir()
 
 
 @contextlib.contextmanager
-def replacing(path: epath.PathLike, *, brief: bool = False) -> Iterator[Path]:
-    """A local file to write, which becomes `path` if the block ends well. A link stays a link.
+def replacing(path: epath.PathLike, kind: Kind = "file", *, brief: bool = False) -> Iterator[Path]:
+    """A local file to write, or an empty folder to fill, which becomes `path` if the block ends well.
 
-    Writers that are `brief` wait their turn. A device, such as /dev/stdout, is written to directly.
+    A link stays a link, and a device such as /dev/stdout is written to directly. `brief` writers wait their turn.
     """
-    refuse_precious(path)
-    try:
-        if (os.path.exists(path) and not os.path.isfile(path)) or _STREAM.fullmatch(os.path.abspath(path)):
+    path = check(path, kind=kind)
+    if _is_device(path):
+        with files.writing(path):
             yield Path(path)
-            return
-        target = epath.Path(os.path.realpath(path) if os.path.islink(path) else path)
-        with claimed(target, wait=_BRIEF_SECONDS * brief) as stage:
+        return
+    target = _real(path)
+    with claimed(path, wait=_BRIEF_SECONDS if brief else 0) as stage:
+        if kind == "file":
             yield stage / target.name
             files.publish(stage / target.name, target)
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}. Make room, or name another.") from error
+        else:
+            yield stage
+            check(path, kind=kind)  # Another writer may have finished while this one waited.
+            _publish_folder(stage, target, _MODEL if kind == "model" else _DATA)
+
+
+def _publish_folder(stage: Path, folder: epath.Path, owner: _Owner) -> None:
+    """Arrays first, their description after, the marker last. Until then readers see what was there."""
+    if not files.in_bucket(folder) and not folder.exists():
+        files.publish(stage, folder)
+        return
+    names = os.listdir(stage)
+    for name in sorted(names, key=lambda name: (name == owner.marker, name.endswith((".json", ".txt")))):
+        files.publish(stage / name, folder / name)
+    for name in _names_in(folder):
+        if re.fullmatch(owner.own_paths, name) and name not in names:
+            files.remove(folder / name)
 
 
 def write(path: epath.PathLike, content: bytes) -> None:
-    """Whole or not at all, except to a device such as /dev/stdout."""
     with replacing(path, brief=True) as written:
         written.write_bytes(content)
+
+
+refuse_precious = check

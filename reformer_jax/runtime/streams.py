@@ -1,10 +1,45 @@
 """Standard output holds results only, and a run outlives whoever was reading its progress."""
 
 import contextlib
+import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TextIO, cast
+
+from tqdm.auto import tqdm
+
+
+def progress(
+    items: Iterable[Any] | None,
+    title: str,
+    unit: str,
+    total: int | None = None,
+    *,
+    done: int = 0,
+    shown: bool = True,
+) -> tqdm:
+    """A bar for work that lasts over a second, unless our log is silenced. Iterate over it, or call `update`."""
+    shown = shown and logging.getLogger("reformer_jax").isEnabledFor(logging.WARNING)
+    seconds = 0.2 if sys.stderr.isatty() else 10  # In a log file each drawing stays.
+    return tqdm(
+        items,
+        title,
+        total,
+        leave=False,
+        unit=f" {unit}",
+        initial=done,
+        delay=1,
+        mininterval=seconds,
+        disable=not shown,
+    )
+
+
+class AboveProgress(logging.Handler):
+    """Logs to standard error without breaking up a bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
 
 
 def discard(stream: TextIO) -> None:
