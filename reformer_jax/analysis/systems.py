@@ -13,7 +13,7 @@ from reformer_jax.analysis.pairing import NO_SIZE, some_images
 from reformer_jax.boxes import object_labels
 from reformer_jax.errors import UserError
 from reformer_jax.metrics import graphs, significance
-from reformer_jax.metrics.captions import CaptionScores, bad_ending_rate, score_captions
+from reformer_jax.metrics.captions import bad_ending_rate, score_captions
 from reformer_jax.metrics.hallucination import Mention, find_hallucinations
 from reformer_jax.metrics.wording import Wording
 from reformer_jax.scene import Scene
@@ -98,7 +98,7 @@ class System:
 
     @functools.cached_property
     def resamples(self) -> dict[str, Float[np.ndarray, " resamples"]]:
-        of_graphs = graphs.tallies(list(self.hits.values()), self.predicates) if self.hits else {}
+        of_graphs = graphs.score_hits(list(self.hits.values()), self.predicates).tallies if self.hits else {}
         found = significance.resampled(self.caption_tallies) | significance.resampled(of_graphs)
         return {metric: found[metric] for metric in self.overall}
 
@@ -112,7 +112,7 @@ class System:
         pairs = self.graph_pairs.items()
         return {image: graphs.taken_for(*pair, CUTOFF) for image, pair in pairs if pair[0].relations}
 
-    def _keep(self, scores: CaptionScores) -> None:
+    def _keep(self, scores: significance.ScoreSheet) -> None:
         self.overall.update(scores.corpus)
         self.caption_tallies.update(scores.tallies)
         for metric, values in scores.per_image.items():

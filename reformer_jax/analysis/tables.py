@@ -3,9 +3,11 @@
 import csv
 import dataclasses
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
+
+from tabulate import tabulate
 
 from reformer_jax.figures.selection import printable
 from reformer_jax.figures.svg import add
@@ -23,6 +25,17 @@ _LATEX = str.maketrans(
     }
 )
 _SMALLEST_P = 0.001
+
+
+def score_table(scores: Mapping[str, float]) -> str:
+    """A line for each metric."""
+    rows = [(name, f"{value:.2f}") for name, value in scores.items()]
+    return tabulate(rows, tablefmt="plain", stralign="right", colalign=["left"], disable_numparse=True)
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    header, *cells = ([cell.replace("|", "\\|") for cell in row] for row in (header, *rows))
+    return tabulate(cells, header, "github", disable_numparse=True)
 
 
 class Number(NamedTuple):

@@ -1,7 +1,9 @@
-"""The check that the scorers make of the lists that they are called with."""
+"""The checks that the scorers make of the lists that they are called with."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
+
+import numpy as np
 
 from reformer_jax.errors import UserError
 
@@ -11,6 +13,17 @@ def as_list(name: str, values: Iterable[Any]) -> list[Any]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise UserError(f"{name} is {values!r:.80}. Give a list, even of one item.")
     return list(values)
+
+
+def check_items(name: str, values: Iterable[Any], kind: type | Callable[[Any], bool], remedy: str) -> None:
+    """`kind` is the type of each item, or a test of it."""
+    for place, value in enumerate(values):
+        if not (isinstance(value, kind) if isinstance(kind, type) else kind(value)):
+            raise UserError(f"{name}[{place}] is {value!r:.80}. {remedy}")
+
+
+def is_strings(values: object) -> bool:
+    return isinstance(values, list | tuple | np.ndarray) and all(isinstance(value, str) for value in values)
 
 
 def paired_lists(**arguments: Iterable[Any]) -> list[list[Any]]:

@@ -1,9 +1,8 @@
 """Caption scores, equal to those of pycocoevalcap, the official COCO scorer."""
 
-import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -11,10 +10,10 @@ from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.rouge.rouge import Rouge
 
 from reformer_jax.errors import UserError
-from reformer_jax.metrics.arguments import paired_lists
+from reformer_jax.metrics.arguments import check_items, is_strings, paired_lists
 from reformer_jax.metrics.cider import cider_d
 from reformer_jax.metrics.java import java_scores
-from reformer_jax.metrics.significance import Tally
+from reformer_jax.metrics.significance import ScoreSheet, Tally
 from reformer_jax.text import has_unspaced_script, is_unspaced, tokenize
 
 _logger = logging.getLogger(__name__)
@@ -24,29 +23,9 @@ _BAD_ENDINGS = frozenset(
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class CaptionScores:
-    """Scores times 100, by metric.
-
-    Attributes:
-        corpus: What papers report. BLEU and METEOR pool counts, so theirs is not the mean over images.
-        per_image: A value for each image, in the order given.
-        tallies: What confidence intervals are made from.
-    """
-
-    corpus: dict[str, float]
-    per_image: dict[str, Float[np.ndarray, " images"]]
-    tallies: dict[str, Tally] = dataclasses.field(repr=False)
-
-    @classmethod
-    def of(cls, tallies: Mapping[str, Tally]) -> "CaptionScores":
-        corpus = {name: float(score(counts.sum(axis=0))) for name, (counts, score) in tallies.items()}
-        return cls(corpus, {name: score(counts) for name, (counts, score) in tallies.items()}, dict(tallies))
-
-
 def score_captions(
     candidates: Iterable[str], references: Iterable[Sequence[str]], java: bool = False
-) -> CaptionScores:
+) -> ScoreSheet:
     """BLEU-1 to 4, ROUGE-L and CIDEr-D, times 100, as the official COCO scorer gives them.
 
     >>> scores = score_captions(["a dog runs", "a cat"], [["A dog runs.", "A brown dog."], ["A cow."]])
@@ -63,7 +42,8 @@ def score_captions(
         UserError: if the arguments are not such lists, differ in length, or leave an image no reference.
     """
     candidates, references = paired_lists(candidates=candidates, references=references)
-    _check_types(candidates, references)
+    check_items("candidates", candidates, str, "Give one string for each image.")
+    check_items("references", references, is_strings, "Give a list of strings for each image, even of one.")
     by_character = _is_unspaced(candidates) or _is_unspaced([c for captions in references for c in captions])
     if by_character:
         _logger.warning(
@@ -84,7 +64,7 @@ def score_captions(
     tallies = {f"BLEU-{n}": Tally(counts, functools.partial(_bleu, n)) for n in range(1, 5)}
     tallies["ROUGE-L"] = Tally.of_mean(100 * Rouge().compute_score(truths, results)[1])
     tallies["CIDEr-D"] = Tally.of_mean(100 * cider_d(*zip(*pairs, strict=True)))
-    scores = CaptionScores.of(tallies)
+    scores = ScoreSheet.of(tallies)
     for name, (corpus, each) in (java_scores(truths, results) if java else {}).items():
         scores.corpus[name], scores.per_image[name] = 100 * float(corpus), 100 * np.array(each, float)
         # METEOR's counts stay in Java, so the spread of its mean over images stands in for its own.
@@ -113,18 +93,6 @@ def _bleu(n: int, counts: Float[np.ndarray, "... 10"]) -> Float[np.ndarray, "...
     ratios = (counts[..., [0, 2, 3, 4, 5]] + 1e-15) / (counts[..., [1, 6, 7, 8, 9]] + 1e-9)
     brevity, precisions = np.minimum(ratios[..., 0], 1), ratios[..., 1 : n + 1]
     return 100 * np.exp(1 - 1 / brevity) * precisions.prod(axis=-1) ** (1 / n)
-
-
-def _check_types(candidates: Sequence[object], references: Sequence[object]) -> None:
-    for image, (candidate, captions) in enumerate(zip(candidates, references, strict=True)):
-        if not isinstance(candidate, str):
-            raise UserError(f"candidates[{image}] is {candidate!r:.80}. Give one string for each image.")
-        if not isinstance(captions, list | tuple | np.ndarray) or not all(
-            isinstance(c, str) for c in captions
-        ):
-            raise UserError(
-                f"references[{image}] is {captions!r:.80}. Give a list of strings for each image, even of one."
-            )
 
 
 def _is_unspaced(captions: Sequence[str]) -> bool:

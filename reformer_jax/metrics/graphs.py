@@ -17,8 +17,8 @@ from scipy import sparse
 
 from reformer_jax.boxes import iou
 from reformer_jax.errors import UserError
-from reformer_jax.metrics.arguments import as_list, paired_lists
-from reformer_jax.metrics.significance import Tally, sum_of_ratios
+from reformer_jax.metrics.arguments import as_list, check_items, is_strings, paired_lists
+from reformer_jax.metrics.significance import ScoreSheet, Tally, sum_of_ratios
 from reformer_jax.scene import Relation, Scene, name_key
 
 _logger = logging.getLogger(__name__)
@@ -68,15 +68,14 @@ def score_graphs(
         UserError: if the arguments are not such lists or differ in length, or if relations lack labels.
     """
     predictions, truths = paired_lists(predictions=predictions, truths=truths)
-    for name, scenes in {"predictions": predictions, "truths": truths}.items():
-        if others := [scene for scene in scenes if not isinstance(scene, Scene)]:
-            raise UserError(f"{name} holds {others[0]!r:.80}. Give a `Scene` for each image.")
+    check_items("predictions", predictions, Scene, "Give a `Scene` for each image.")
+    check_items("truths", truths, Scene, "Give a `Scene` for each image.")
     if predicates is not None:
-        predicates = as_list("predicates", predicates)
-        if others := [name for name in predicates if not isinstance(name, str)]:
-            raise UserError(f"predicates holds {others[0]!r:.80}. Give their names.")
+        check_items("predicates", predicates := as_list("predicates", predicates), str, "Give their names.")
     if seen is not None:
-        seen = set(map(_checked_triplet, as_list("seen", seen)))
+        remedy = 'Give names in threes, as in ("man", "riding", "horse").'
+        check_items("seen", listed := as_list("seen", seen), _is_triplet, remedy)
+        seen = {(name_key(subject), name_key(verb), name_key(target)) for subject, verb, target in listed}
     return recalls((image_hits(*pair, seen) for pair in zip(predictions, truths, strict=True)), predicates)
 
 
@@ -144,12 +143,15 @@ def shares(image: ImageHits, metric: str) -> dict[str, float]:
     return {group: 100 * sum(found) / len(found) for group, found in hits.items()}
 
 
-def tallies(images: Sequence[ImageHits], predicates: Sequence[str] | None = None) -> dict[str, Tally]:
-    """The scores of `recalls`, in the form that confidence intervals need."""
-    names = _mean_recall_names(images, predicates)
-    return {
-        metric: _tally(images, metric, names if metric.startswith("mR") else ["all"]) for metric in METRICS
-    }
+def score_hits(images: Sequence[ImageHits], predicates: Sequence[str] | None = None) -> ScoreSheet:
+    """`recalls`, with each image's own. mR@K is a mean over predicates, so an image has no value for it."""
+    sheet, names = ScoreSheet(recalls(images, predicates)), _mean_recall_names(images, predicates)
+    for metric in sheet.corpus:
+        each = [shares(image, metric) for image in images]
+        sheet.tallies[metric] = _tally(each, names if metric.startswith("mR") else ["all"])
+        if not metric.startswith("mR"):
+            sheet.per_image[metric] = np.array([image.get("all", np.nan) for image in each])
+    return sheet
 
 
 def taken_for(prediction: Scene, truth: Scene, cutoff: int) -> list[str | None]:
@@ -158,10 +160,8 @@ def taken_for(prediction: Scene, truth: Scene, cutoff: int) -> list[str | None]:
     It is the true predicate exactly where R@K counts a hit.
     """
     graph, ranked = truth.graph, best_relations(prediction)[:cutoff]
-    named, answers = _named(prediction, ranked), []
-    for (subject, predicate, target), fits in zip(
-        triplets(graph), _boxes_fit(graph, prediction, ranked), strict=True
-    ):
+    named, fitting, answers = _named(prediction, ranked), _boxes_fit(graph, prediction, ranked), []
+    for (subject, predicate, target), fits in zip(triplets(graph), fitting, strict=True):
         given = [named[rank][1] for rank in np.flatnonzero(fits) if named[rank][::2] == (subject, target)]
         answers.append(predicate if predicate in given else next(iter(given), None))
     return answers
@@ -174,29 +174,22 @@ def best_relations(prediction: Scene) -> list[Relation]:
 
 def _mean_recall_names(images: Sequence[ImageHits], predicates: Sequence[str] | None) -> list[str]:
     """A true predicate that the caller's list lacks still counts: nobody gains by not knowing one."""
-    return sorted(
-        {*map(name_key, predicates or ()), *(name for image in images for name in image["predicates"])}
-    )
+    true = {name for image in images for name in image["predicates"]}
+    return sorted(true.union(map(name_key, predicates or ())))
 
 
-def _tally(images: Sequence[ImageHits], metric: str, groups: Sequence[str]) -> Tally:
+def _tally(images: Sequence[dict[str, float]], groups: Sequence[str]) -> Tally:
+    """From each image's `shares`."""
     columns = {group: column for column, group in enumerate(groups)}
-    found = [
-        (row, columns[group], share)
-        for row, image in enumerate(images)
-        for group, share in shares(image, metric).items()
-    ]
+    found = [(row, columns[group], image[group]) for row, image in enumerate(images) for group in image]
     row, column, share = np.reshape(found, (-1, 3)).T
     places, shape = (row.astype(int), column.astype(int)), (len(images), len(groups))
     halves = [sparse.csr_array((values, places), shape) for values in (share, np.ones_like(share))]
     return Tally(sparse.hstack(halves, format="csr"), lambda sums: sum_of_ratios(sums) / len(groups))
 
 
-def _checked_triplet(names: object) -> Triplet:
-    match names:
-        case (str() as subject, str() as predicate, str() as target):
-            return name_key(subject), name_key(predicate), name_key(target)
-    raise UserError(f'seen holds {names!r:.80}. Give names in threes, as in ("man", "riding", "horse").')
+def _is_triplet(names: Sequence[str]) -> bool:
+    return is_strings(names) and len(names) == 3
 
 
 def _named(scene: Scene, relations: Sequence[Relation]) -> list[Triplet]:
@@ -206,9 +199,7 @@ def _named(scene: Scene, relations: Sequence[Relation]) -> list[Triplet]:
             f"image {scene.id!r} has relations but no labels. Recall compares the names of subject and "
             "object too, so give a label for each box."
         )
-    return [
-        (name_key(labels[s]), name_key(predicate), name_key(labels[o])) for s, predicate, o, _ in relations
-    ]
+    return [(name_key(labels[s]), name_key(p), name_key(labels[o])) for s, p, o, _ in relations]
 
 
 def _ends(relations: Sequence[Relation]) -> Int[np.ndarray, "2 relations"]:

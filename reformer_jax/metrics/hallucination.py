@@ -1,14 +1,12 @@
 """Objects that a caption names and its image lacks: CHAIR (Rohrbach et al. 2018)."""
 
-import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from reformer_jax.metrics.captions import CaptionScores
-from reformer_jax.metrics.significance import Tally
+from reformer_jax.metrics.significance import ScoreSheet, Tally
 from reformer_jax.scene import name_key
 from reformer_jax.text import tokenize
 
@@ -72,10 +70,8 @@ class Objects:
         """From left to right, the longest phrase first. An object that is named twice counts twice."""
         words, start, found = tuple(tokenize(caption)), 0, []
         while start < len(words):
-            phrases = (words[start : start + length] for length in range(self._longest, 0, -1))
-            phrase = next(
-                (phrase for phrase in phrases if phrase in self._object_of), words[start : start + 1]
-            )
+            phrases = [words[start : start + length] for length in range(self._longest, 0, -1)]
+            phrase = next((phrase for phrase in phrases if phrase in self._object_of), phrases[-1])
             if thing := self._object_of.get(phrase):
                 found.append(Mention(" ".join(phrase), thing))
             start += len(phrase)
@@ -90,13 +86,12 @@ class Objects:
                 self._object_of.setdefault(form, thing)
 
 
-@dataclasses.dataclass(frozen=True)
-class Hallucinations:
+class Hallucinations(NamedTuple):
     """For each caption, the objects that it names, and those of them that its image lacks."""
 
     mentioned: list[list[Mention]]
     invented: list[list[Mention]]
-    scores: CaptionScores
+    scores: ScoreSheet
 
 
 def find_hallucinations(
@@ -136,7 +131,7 @@ def find_hallucinations(
         "CHAIRs": Tally.of_ratio(100 * (wrong > 0), known),
         "CHAIRi": Tally.of_ratio(100 * wrong, every),
     }
-    scores = CaptionScores.of(tallies)
+    scores = ScoreSheet.of(tallies)
     for values in scores.per_image.values():
         values[~known] = np.nan
     return Hallucinations(mentioned, invented, scores)
@@ -149,22 +144,18 @@ def _phrase(name: str) -> _Phrase:
 def _plurals(name: str) -> list[str]:
     """Some of these are no words, which does no harm. But "cares" must not be the plural of "car"."""
     irregular = [name.removesuffix(one) + many for one, many in _IRREGULAR.items() if name.endswith(one)]
-    return [f"{name}s", *[f"{name}es"] * name.endswith(("s", "x", "z", "ch", "sh", "o")), *irregular]
+    endings = ["s", "es"] if name.endswith(("s", "x", "z", "ch", "sh", "o")) else ["s"]
+    return [name + ending for ending in endings] + irregular
 
 
 def _singulars(name: str) -> list[str]:
     """For a label such as "shoes". Shorts are not short, nor are glasses a glass."""
     is_plural = name.endswith("s") and not name.endswith(("ss", "us", "sses", "shorts"))
-    return [name[:-1]] * is_plural
+    return [name[:-1]] if is_plural else []
 
 
 def _synonyms(lines: Iterable[str] | None) -> Mapping[str, list[str]]:
     if lines is None:
-        lines = (
-            resources.files(__package__)
-            .joinpath("coco_synonyms.txt")
-            .read_text(encoding="utf-8")
-            .splitlines()
-        )
+        lines = Path(__file__).with_name("coco_synonyms.txt").read_text(encoding="utf-8").splitlines()
     rows = [list(filter(None, map(name_key, line.split(",")))) for line in lines if not line.startswith("#")]
     return {row[0]: row for row in rows if row}

@@ -2,12 +2,9 @@
 
 import contextlib
 import logging
-import os
 import shutil
 import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
@@ -15,10 +12,12 @@ import numpy as np
 from pycocoevalcap.meteor import meteor
 from pycocoevalcap.spice import get_stanford_models, spice
 
+from reformer_jax.runtime.streams import native_output_to_stderr
+
 _logger = logging.getLogger(__name__)
 
 _Captions = dict[int, list[str]]
-_Scores = dict[str, tuple[float, list[float]]]
+_Values = dict[str, tuple[float, list[float]]]
 
 _GET_JAVA = "Java (`apt install default-jre-headless`, or `conda install -c conda-forge openjdk=8`)"
 _METEOR_FOLDER = Path(meteor.__file__).parent
@@ -47,9 +46,9 @@ def missing(metric: str) -> list[str]:
     return lacks if all(file.exists() for file in files) else [*lacks, remedy]
 
 
-def java_scores(references: _Captions, candidates: _Captions) -> _Scores:
+def java_scores(references: _Captions, candidates: _Captions) -> _Values:
     """The overall and per-image values of whichever can run, from tokenized captions."""
-    scores: _Scores = {}
+    scores: _Values = {}
     for metric, scorer, advice in (
         ("METEOR", _meteor, "Check that `java -version` works and that 2 GB of memory are free"),
         ("SPICE", _spice, "It needs Java 8 first on the PATH, and 8 GB of memory"),
@@ -65,7 +64,7 @@ def java_scores(references: _Captions, candidates: _Captions) -> _Scores:
     return scores
 
 
-def _meteor(references: _Captions, candidates: _Captions) -> _Scores:
+def _meteor(references: _Captions, candidates: _Captions) -> _Values:
     scorer = meteor.Meteor()
     # Its own lock stays held after an error, and its finalizer would then wait for ever.
     scorer.lock = mock.Mock()
@@ -82,11 +81,11 @@ def _meteor(references: _Captions, candidates: _Captions) -> _Scores:
                 pipe.close()
 
 
-def _spice(references: _Captions, candidates: _Captions) -> _Scores:
+def _spice(references: _Captions, candidates: _Captions) -> _Values:
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.multiple(spice, TEMP_DIR=f"{folder}/tmp", CACHE_DIR=f"{folder}/cache"),
-        _stdout_to_stderr(),
+        native_output_to_stderr(),  # Java prints to the standard output, where `--json` goes.
     ):
         _, images = spice.Spice().compute_score(references, candidates)
     scores = {}
@@ -96,16 +95,3 @@ def _spice(references: _Captions, candidates: _Captions) -> _Scores:
         if not np.isnan(values).all():
             scores[name] = (float(np.nanmean(values)), values)
     return scores
-
-
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """SPICE's Java process prints to the standard output that it inherits, where `--json` goes."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)

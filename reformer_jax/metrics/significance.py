@@ -1,5 +1,6 @@
-"""How much of a score, or of a difference between two, the choice of images explains."""
+"""Scores as sums over images, and how much of a score or of a difference the choice of images explains."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -26,6 +27,33 @@ class Tally(NamedTuple):
     def of_mean(cls, values: Float[np.ndarray, " images"]) -> "Tally":
         """Over the images that are not NaN."""
         return cls.of_ratio(np.nan_to_num(values), ~np.isnan(values))
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoreSheet:
+    """Scores times 100, by metric. `|` joins two sheets of the same images.
+
+    Attributes:
+        corpus: What papers report. BLEU and METEOR pool counts, so theirs is not the mean over images.
+        per_image: A value for each image, in the order given, or NaN where the metric does not apply.
+        tallies: What confidence intervals are made from.
+    """
+
+    corpus: dict[str, float] = dataclasses.field(default_factory=dict)
+    per_image: dict[str, Float[np.ndarray, " images"]] = dataclasses.field(default_factory=dict)
+    tallies: dict[str, Tally] = dataclasses.field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, tallies: dict[str, Tally]) -> "ScoreSheet":
+        corpus = {name: float(score(counts.sum(axis=0))) for name, (counts, score) in tallies.items()}
+        return cls(corpus, {name: score(counts) for name, (counts, score) in tallies.items()}, tallies)
+
+    def of_image(self, image: int) -> dict[str, float]:
+        return {name: float(each[image]) for name, each in self.per_image.items() if np.isfinite(each[image])}
+
+    def __or__(self, other: "ScoreSheet") -> "ScoreSheet":
+        per_image = self.per_image | other.per_image
+        return ScoreSheet(self.corpus | other.corpus, per_image, self.tallies | other.tallies)
 
 
 def sum_of_ratios(sums: Float[np.ndarray, "... counts"]) -> Float[np.ndarray, "..."]:

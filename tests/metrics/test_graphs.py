@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from reformer_jax import Scene, UserError
 from reformer_jax.boxes import iou
-from reformer_jax.metrics.graphs import image_hits, recalls, score_graphs, taken_for, tallies, triplets
+from reformer_jax.metrics.graphs import image_hits, recalls, score_graphs, score_hits, taken_for, triplets
 
 REFERENCE = json.loads(
     gzip.decompress((Path(__file__).parents[1] / "reference/sgg_recall.json.gz").read_bytes())
@@ -116,7 +116,7 @@ def test_iou_counts_pixels(corners_and_sizes):
 def test_tallies_and_confusions_agree_with_the_benchmark():
     predictions, truths = reference_scenes("sgdet")
     hits = [image_hits(p, t, SEEN) for p, t in zip(predictions, truths, strict=True)]
-    for metric, (counts, score) in tallies(hits, PREDICATES).items():
+    for metric, (counts, score) in score_hits(hits, PREDICATES).tallies.items():
         name, k = metric.split("@")
         assert score(counts.sum(axis=0)) == pytest.approx(
             100 * REFERENCE["modes"]["sgdet"]["expected"][name][k]
@@ -138,9 +138,9 @@ def test_a_relation_is_taken_for_its_pairs_best_predicate():
     [
         ({"predictions": riding([])}, "predictions is Scene"),
         ({"truths": []}, "1 predictions but 0 truths"),
-        ({"truths": [[(0, "on", 1)]]}, "truths holds"),
+        ({"truths": [[(0, "on", 1)]]}, r"truths\[0\] is"),
         ({"predicates": "on"}, "predicates is 'on'"),
-        ({"seen": ("man", "on", "horse")}, "seen holds 'man'"),
+        ({"seen": ("man", "on", "horse")}, r"seen\[0\] is 'man'"),
     ],
 )
 def test_wrong_arguments_are_named(changes, message):
