@@ -122,6 +122,11 @@ class Decoder(nnx.Module):
         return Decoded(self._logits(self.norm(x)), new_cache, attention)
 
     @property
+    def has_variant(self) -> bool:
+        """Whether it runs code of the user's, which may multiply and draw random numbers in any way."""
+        return type(self.layers[0].cross_attention) is not CrossAttention
+
+    @property
     def output_table(self) -> Float[Array, "words width"]:
         return self.word_table[...] if self.config.tie_embeddings else self.output_kernel[...].T
 

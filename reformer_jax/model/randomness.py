@@ -1,5 +1,6 @@
 """Random numbers that cost less than JAX's own. docs/performance.md has the gains."""
 
+import functools
 import math
 from typing import Any
 
@@ -32,14 +33,15 @@ def random_key(seed: ArrayLike) -> Key[Array, ""]:
     return jax.random.key(seed, impl=_HASH)
 
 
-def key_by_slot(seed: ArrayLike, first_slot: ArrayLike) -> Key[Array, ""]:
-    """A key for arrays whose last axis but one is the decoder's tokens, from `first_slot` on.
+def key_by_slot(seeds: ArrayLike, first_slot: ArrayLike) -> Key[Array, ""]:
+    """A key for arrays of images, each with a seed, whose last axis but one is tokens from `first_slot` on.
 
-    A slot gets the same bits whichever others are drawn with it. So one pass over all tokens has the dropout
-    masks that decoding had, step by step.
+    An image's slot gets the same bits whichever others are drawn with it. So one pass over all tokens has the
+    dropout masks that decoding had step by step, on any mesh.
     """
-    hashed = _fold_in(jax.random.key_data(random_key(seed))[0], np.uint32(2**32 - 1))
-    return jax.random.wrap_key_data(jnp.stack([hashed, jnp.asarray(first_slot, jnp.uint32)]), impl=_BY_SLOT)
+    hashed = _fold_in(_scramble(jnp.asarray(seeds, jnp.uint32).ravel()), np.uint32(2**32 - 1))
+    data = jnp.append(hashed, jnp.asarray(first_slot, jnp.uint32))
+    return jax.random.wrap_key_data(data, impl=_by_slot(len(hashed)))
 
 
 def _scramble(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
@@ -54,21 +56,45 @@ def _fold_in(key: Array, data: ArrayLike) -> Array:
 
 
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
-    return _hashed(key, width, lax.iota(jnp.uint32, math.prod(shape)).reshape(shape))
+    return _hashed(key[0], width, lax.iota(jnp.uint32, math.prod(shape)).reshape(shape))
 
 
 def _bits_by_slot(key: Array, width: int, shape: tuple[int, ...]) -> Array:
-    *outer, slots, columns = (1, 1, *shape)
+    images, first_slot, of_image = key[:-1], key[-1], shape[1:]
+    if shape[:1] != images.shape:  # A variant may draw once for all images.
+        images, of_image = images[:1], shape
+    *outer, slots, columns = (1, 1, *of_image)
     a_slot = math.prod(outer) * columns
-    within = lax.iota(jnp.uint32, a_slot).reshape(*outer, 1, columns)
-    positions = (key[1] + lax.iota(jnp.uint32, slots)[:, None]) * np.uint32(a_slot) + within
-    return _hashed(key, width, positions).reshape(shape)
+    within = lax.iota(jnp.uint32, a_slot).reshape(-1, 1, columns)
+    positions = (first_slot + lax.iota(jnp.uint32, slots)[:, None]) * np.uint32(a_slot) + within
+    return _hashed(images[:, None, None, None], width, positions).reshape(shape)
 
 
 def _hashed(key: Array, width: int, positions: Array) -> Array:
     if width == 64:
-        return _fold_in(key[0], positions).astype(jnp.uint64) << 32 | _fold_in(~key[0], positions)
-    return _fold_in(key[0], positions).astype(f"uint{width}")
+        return _fold_in(key, positions).astype(jnp.uint64) << 32 | _fold_in(~key, positions)
+    return _fold_in(key, positions).astype(f"uint{width}")
+
+
+@functools.cache
+def _by_slot(images: int) -> Any:
+    """Its keys hold a hash for each image, and then the first slot."""
+
+    def fold_in(key: Array, data: ArrayLike) -> Array:
+        return jnp.append(_fold_in(key[:-1], data), key[-1])
+
+    def split(key: Array, shape: tuple[int, ...]) -> Array:
+        return jax.vmap(fold_in, (None, 0))(key, jnp.arange(math.prod(shape))).reshape(*shape, -1)
+
+    return jax.extend.random.define_prng_impl(
+        key_shape=(images + 1,),
+        seed=lambda seed: jnp.full(images + 1, seed, jnp.uint32),
+        split=split,
+        random_bits=_bits_by_slot,
+        fold_in=fold_in,
+        name=f"slot_hash_{images}",
+        tag="slot",
+    )
 
 
 _HASH: Any = jax.extend.random.define_prng_impl(
@@ -79,13 +105,4 @@ _HASH: Any = jax.extend.random.define_prng_impl(
     fold_in=_fold_in,
     name="position_hash",
     tag="hash",
-)
-_BY_SLOT: Any = jax.extend.random.define_prng_impl(
-    key_shape=(2,),
-    seed=lambda seed: jnp.stack([_scramble(seed.astype(jnp.uint32)), jnp.uint32(0)]),
-    split=lambda key, shape: jnp.stack([_bits(key, 32, shape), jnp.full(shape, key[1])], axis=-1),
-    random_bits=_bits_by_slot,
-    fold_in=lambda key, data: jnp.stack([_fold_in(key[0], data), key[1]]),
-    name="slot_hash",
-    tag="slot",
 )
