@@ -47,7 +47,7 @@ class _Batches:
     def __init__(self, split: Split, card: Card, data: DataConfig, seed: Sequence[int]) -> None:
         self._split, self._card, self._data, self._seed = split, card, data, seed
         self._region_counts = np.minimum(split.region_counts, card.max_regions)
-        self._with_features = card.config.use_features and split.dataset.feature_dim == card.feature_dim
+        self._with_features = card.reads(split.dataset.feature_dim, split.dataset.feature_source)
         self.table = FeatureTable(split) if data.on_devices and self._with_features else None
 
     def _read(

@@ -1,4 +1,4 @@
-"""Random numbers that cost less than JAX's own. docs/performance.md has the gains."""
+"""Random numbers that cost less than JAX's own. docs/results.md has the gains."""
 
 import functools
 import math
