@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from benchmarks import tables
 from benchmarks.published import TABLES
 from reformer_jax import cli
 from reformer_jax.data.dataset import Dataset
@@ -127,10 +126,11 @@ def test_the_data_serves_every_model(genome, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_the_page_has_the_table_that_its_command_prints(name):
-    table = TABLES[name]
-    unscored = tables.markdown(table, [{}] * (len(table.rows) + bool(table.p_values)))
-    assert f"python -m benchmarks.tables {name}\n```\n\n{unscored}\n" in PAGE
+def test_the_page_has_each_tables_command_and_quotes_it_rightly(name):
+    assert f"python -m benchmarks.tables {name}" in COMMANDS
+    title, column, figure = re.search(rf"(?m)^\| `{name}` .*\| (.+): (\S+) (\S+) \|$", PAGE).groups()
+    (row,) = (row for row in TABLES[name].rows if row.title == title)
+    assert dict(zip(TABLES[name].columns.split(), row.published.split(), strict=True))[column] == figure
 
 
 @pytest.mark.slow
