@@ -11,7 +11,7 @@ from typing import Any
 
 from reformer_jax.data.packing import pack
 from reformer_jax.errors import UserError
-from reformer_jax.formats import readers as sources
+from reformer_jax.formats import readers
 from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.scene_file import write_scenes
 from reformer_jax.scene import Scene
@@ -82,7 +82,7 @@ def need(folder: Path, *patterns: str) -> list[Path]:
     for pattern in patterns:
         if found := find(folder, pattern):
             return found
-    raise UserError(f"{folder} has no {' or '.join(patterns)}. docs/recipes.md says what to download.")
+    raise UserError(f"{folder} has no {' or '.join(patterns)}. docs/reproducing.md says what to download.")
 
 
 def shuffled(keys: Iterable[str]) -> Sequence[str]:
@@ -95,7 +95,7 @@ def _refuse_input(path: Path, args: argparse.Namespace) -> None:
     named = [*(args.regions or ()), *(args.detections or ()), *(args.sizes or ())]
     if path.is_file() and (
         any(Path(name).resolve() == path.resolve() for name in named)
-        or (path.stat().st_size and sources.recognise(path) is not sources.SCENE_FILE)
+        or (path.stat().st_size and readers.recognise(path) is not readers.SCENE_FILE)
     ):
         raise UserError(f"{path} is an input, and --write-boxes would overwrite it. Name another file.")
 

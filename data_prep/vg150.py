@@ -16,7 +16,8 @@ from reformer_jax.data.packing import joined_scenes, new_report
 from reformer_jax.formats.parsing import json_stream
 from reformer_jax.formats.parsing.ids import image_key
 from reformer_jax.formats.parsing.piece import size_in
-from reformer_jax.formats.parsing.report import Report, progress
+from reformer_jax.formats.parsing.report import Report
+from reformer_jax.runtime.streams import progress
 from reformer_jax.scene import Scene
 
 _logger = logging.getLogger("reformer_jax")

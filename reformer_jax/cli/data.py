@@ -50,7 +50,7 @@ def _split(argument: str) -> tuple[str, Path]:
     name, _, path = argument.partition("=")
     if not path:
         raise argparse.ArgumentTypeError(f"{argument!r} is not NAME=LIST, as in val=val_images.txt")
-    return name, Path(path).expanduser()
+    return name, Path(path)
 
 
 def inspect_flags(parser: argparse.ArgumentParser) -> None:

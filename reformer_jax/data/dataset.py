@@ -39,7 +39,7 @@ class Dataset:
 
     def __init__(self, folder: epath.PathLike) -> None:
         self.path = files.as_path(folder)
-        if not files.exists(self.path / layout.MANIFEST):
+        if not layout.is_packed(self.path):
             problem = "is not a packed data set" if files.exists(self.path) else "does not exist"
             raise UserError(f"{self.path} {problem}. Name a folder that `reformer-jax pack OUT ...` wrote.")
         with files.expecting_whole(self.path / layout.MANIFEST, _REMEDY, ValueError, KeyError, TypeError):
@@ -111,7 +111,7 @@ class Split:
 
     @property
     def true_region_counts(self) -> Int[np.ndarray, " images"]:
-        """The boxes of each `scene.graph`."""
+        """The boxes of each `scene.annotated`."""
         return self._counts["true_regions"]
 
     @property
@@ -120,7 +120,7 @@ class Split:
 
     @property
     def has_graph(self) -> Bool[np.ndarray, " images"]:
-        """Whether `scene.graph` has known relations, even if there are none."""
+        """Whether `scene.annotated` has known relations, even if there are none."""
         return self._counts["graph"]
 
     @property

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from reformer_jax.data.dataset import write_dataset
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.runtime import caches, locks
 from reformer_jax.scene import Relation, Scene
 

@@ -10,8 +10,6 @@
 NAME holds the start of the fingerprint, so new content never overwrites the files of old content.
 """
 
-import re
-
 import numpy as np
 from etils import epath
 
@@ -24,9 +22,6 @@ NOTES = "notes.txt"
 RECORDS_FILE = "scenes_{:.12}-{}.array_record-00000-of-00001"
 ANNOTATIONS_FILE = "scenes_{:.12}.{}.annotations"
 COUNTS_FILE = "scenes_{:.12}.{}.counts.npy"
-OWN_FILE = re.compile(
-    r"scenes_[0-9a-f]{12}[-.].+|dataset_info\.json|features\.json|reformer_jax\.json|notes\.txt"
-)
 COUNTS = np.dtype(
     [(name, "<i4") for name in ("regions", "true_regions", "captions")]
     + [(name, "?") for name in ("graph", "truth", "labels", "features")]

@@ -57,9 +57,6 @@ class Mixture(Dataset):
             return Joined(self, [part.split(name) for part in self.parts])
         return next((part for part in self.parts if name in part.splits), self.parts[0]).split(name)
 
-    def without_features(self) -> "Mixture":
-        return Mixture([part.without_features() for part in self.parts])
-
 
 class Joined(Split):
     def __init__(self, dataset: Mixture, parts: Sequence[Split]) -> None:

@@ -12,12 +12,13 @@ from etils import epath
 from reformer_jax.data import writing
 from reformer_jax.data.dataset import Dataset
 from reformer_jax.errors import UserError
-from reformer_jax.formats import readers as sources
+from reformer_jax.formats import readers
 from reformer_jax.formats.joining import join, with_feature_source
-from reformer_jax.formats.parsing import report as limits
 from reformer_jax.formats.parsing.piece import Context, Piece
-from reformer_jax.formats.parsing.report import Report, progress
-from reformer_jax.formats.readers import Inputs, PathLike, Source
+from reformer_jax.formats.parsing.report import MAX_CAPTIONS, Report
+from reformer_jax.formats.readers import InputFile, Inputs, PathLike
+from reformer_jax.runtime.files import local_path
+from reformer_jax.runtime.streams import progress
 from reformer_jax.scene import Scene, name_key
 
 logger = logging.getLogger(__name__)
@@ -81,20 +82,20 @@ def joined_scenes(
     inputs: Mapping[str, Inputs], report: Report, splits: Splits | None = None, labels: PathLike | None = None
 ) -> Iterator[tuple[str, Scene]]:
     """What `pack` would write, with the place of each scene. `inputs` has the names of its arguments."""
-    opened = {role: sources.open_sources(given) for role, given in inputs.items()}
+    opened = {role: readers.open_sources(given) for role, given in inputs.items()}
     if not any(listed for role, listed in opened.items() if role != "sizes"):
         raise UserError(
             "There is nothing to pack. After OUT, name scene files, --regions, --captions or --graphs."
         )
-    files = sources.files_of(source for listed in opened.values() for source in listed)
+    files = readers.files_of(source for listed in opened.values() for source in listed)
     for name, members in (splits or {}).items():
         writing.check_split_name(name)
         opened[f"split {name}"] = _split_sources(name, members)
-    context = Context(report, Path(labels) if labels else None, files)
+    context = Context(report, local_path(labels) if labels else None, files)
     joined = join(opened, context)
     first = list(itertools.islice(joined, 1))  # By now the images have been counted.
     spellings: dict[tuple[str, str], str] = {}
-    for place, scene in progress(itertools.chain(first, joined), "Joining", "images", context.images):
+    for place, scene in progress(itertools.chain(first, joined), "Joining", "images", context.images or None):
         yield place, _tidied(scene, spellings, report)
 
 
@@ -123,16 +124,17 @@ def _tidied(scene: Scene, spellings: dict[tuple[str, str], str], report: Report)
     return scene.replace(**changes) if changes else scene
 
 
-def _split_sources(name: str, members: PathLike | Iterable[PathLike | int]) -> list[Source]:
+def _split_sources(name: str, members: PathLike | Iterable[PathLike | int]) -> list[InputFile]:
     """In a list, a `Path` is a file of ids and anything else is an id."""
     items = [Path(members)] if isinstance(members, str | os.PathLike) else list(members)
     listed = [
-        Source(str(item), sources.ID_LIST, Path(item)) for item in items if isinstance(item, os.PathLike)
+        InputFile(str(item), readers.ID_LIST, local_path(item))
+        for item in items
+        if isinstance(item, os.PathLike)
     ]
     place = f"the split {name}"
     pieces = [Piece(item, place).checked() for item in items if not isinstance(item, os.PathLike)]
-    ids = sources.Format("a list of ids", lambda data, _: iter(data))
-    return [*listed, Source(place, ids, pieces)] if pieces else listed
+    return [*listed, InputFile(place, readers.PIECES, pieces)] if pieces else listed
 
 
 def _for_training(
@@ -140,9 +142,9 @@ def _for_training(
 ) -> Iterator[tuple[str, Scene]]:
     for place, scene in joined:
         with report.guard(place, scene.id):
-            if len(scene.captions) > limits.MAX_CAPTIONS:
+            if len(scene.captions) > MAX_CAPTIONS:
                 raise UserError(
-                    f"it has {len(scene.captions):,} captions, and the limit is {limits.MAX_CAPTIONS:,}. "
+                    f"it has {len(scene.captions):,} captions, and the limit is {MAX_CAPTIONS:,}. "
                     "Check the column that names the image: many rows may share one id by mistake."
                 )
             if scene.caption is not None and not scene.captions:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from tabulate import tabulate
 
 from reformer_jax.data import layout
 from reformer_jax.data.dataset import Dataset
@@ -36,8 +37,8 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         before = predicates.total()
         for scene in split.annotations():
             lengths.extend(len(caption.split()) for caption in scene.captions)
-            labels.update(scene.graph.labels or scene.labels or ())
-            predicates.update(edge.predicate for edge in scene.graph.relations or ())
+            labels.update(scene.annotated.labels or scene.labels or ())
+            predicates.update(edge.predicate for edge in scene.annotated.relations or ())
         splits[split.name] = {
             "images": len(split),
             "with_features": int(split.has_features.sum()),
@@ -67,15 +68,16 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
 def as_text(summary: dict[str, Any]) -> str:
     """A summary for people."""
     splits = summary["splits"]
-    table = [["", *splits]]
-    table += [[title, *(_cell(s[key]) for s in splits.values())] for key, title in _ROWS.items()]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    rows = [[title, *(_cell(split[key]) for split in splits.values())] for key, title in _ROWS.items()]
+    sides = ["left", *("right" for _ in splits)]
     features = f"{summary['feature_dim']} wide, from {summary['feature_source'] or 'an unnamed extractor'}"
     lines = [
         f"{summary['path']} (fingerprint {summary['fingerprint'][:12]})",
         f"features: {features if summary['feature_dim'] else 'none'}",
         "",
-        *("   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table),
+        tabulate(
+            rows, ["", *splits], "plain", colalign=sides, disable_numparse=True, preserve_whitespace=True
+        ),
         "",
     ]
     for kind in ("labels", "predicates"):
@@ -88,9 +90,9 @@ def as_text(summary: dict[str, Any]) -> str:
 
 
 def _range(values: Sequence[int] | np.ndarray) -> list[float] | None:
-    return (
-        [int(np.min(values)), round(float(np.mean(values)), 1), int(np.max(values))] if len(values) else None
-    )
+    if not len(values):
+        return None
+    return [int(np.min(values)), round(float(np.mean(values)), 1), int(np.max(values))]
 
 
 def _cell(value: Any) -> str:

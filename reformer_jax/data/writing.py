@@ -12,10 +12,10 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
 from jaxtyping import Float, Float16
 
-from reformer_jax.data import example, layout, staging
+from reformer_jax.data import example, layout
 from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing.report import Report
-from reformer_jax.runtime.files import as_path
+from reformer_jax.runtime import outputs
 from reformer_jax.scene import Scene
 
 _USUAL_ORDER = {"train": 0, "val": 1, "test": 2}
@@ -31,30 +31,18 @@ def write_dataset(folder: epath.PathLike, scenes: Iterable[Scene]) -> None:
 
 def write_placed(folder: epath.PathLike, placed: Iterable[tuple[str, Scene]], report: Report) -> None:
     """The same for scenes that follow their place in the input. `report` gets the bad ones, and is saved."""
-    folder, features = as_path(folder), _FeatureKind()
-    writers: dict[str, _SplitWriter] = {}
-
-    def storable() -> Iterator[Scene]:
-        for place, scene in placed:
-            with report.guard(place, scene.id):
-                yield _storable(scene, features)
-
-    try:
-        with staging.staged(folder) as stage, contextlib.ExitStack() as open_files:
-            for scene in storable():
-                split = scene.split or "train"
-                if split not in writers:
-                    writers[split] = _SplitWriter(stage, split)
-                    open_files.callback(writers[split].abandon)
-                writers[split].add(scene)
-            if not writers:
-                raise UserError(" ".join([f"There are no images to write to {folder}.", *report.summary()]))
-            names = sorted(writers, key=lambda name: (_USUAL_ORDER.get(name, 3), name))
-            _finish(stage, [writers[name] for name in names], features, report)
-    except OSError as error:
-        raise UserError(
-            f"{folder} cannot be written: {error.strerror or error}. Make room, or name another folder."
-        ) from error
+    features, writers = _FeatureKind(), dict[str, _SplitWriter]()
+    with outputs.replacing(folder, "data") as stage, contextlib.ExitStack() as open_files:
+        for scene in _all_storable(placed, features, report):
+            split = scene.split or "train"
+            if split not in writers:
+                writers[split] = _SplitWriter(stage, split)
+                open_files.callback(writers[split].abandon)
+            writers[split].add(scene)
+        if not writers:
+            raise UserError(" ".join([f"There are no images to write to {folder}.", *report.summary()]))
+        names = sorted(writers, key=lambda name: (_USUAL_ORDER.get(name, 3), name))
+        _finish(stage, [writers[name] for name in names], features, report)
 
 
 class _FeatureKind:
@@ -83,17 +71,21 @@ class _FeatureKind:
         self.dim, self.source = dim, self.source or scene.feature_source
 
 
+def _all_storable(
+    placed: Iterable[tuple[str, Scene]], features: _FeatureKind, report: Report
+) -> Iterator[Scene]:
+    for place, scene in placed:
+        with report.guard(place, scene.id):
+            yield _storable(scene, features)
+
+
 def _storable(scene: Scene, features: _FeatureKind) -> Scene:
     """The scene as it will be read back. Raises `UserError` if it cannot be stored beside earlier ones."""
     if scene.split is not None:
         check_split_name(scene.split)
-    predicates = [edge.predicate for edge in scene.relations or ()]
-    try:
-        "".join(
-            [str(scene.id), scene.caption or "", *scene.captions, *(scene.labels or ()), *predicates]
-        ).encode()
-    except UnicodeEncodeError:
-        raise UserError("its text holds half of a Unicode character. Mend or remove it.") from None
+    names = [*(scene.labels or ()), *(edge.predicate for edge in scene.relations or ())]
+    if re.search("[\ud800-\udfff]", "".join([str(scene.id), scene.caption or "", *scene.captions, *names])):
+        raise UserError("its text holds half of a Unicode character. Mend or remove it.")
     changes: dict[str, object] = {}
     if scene.features is not None and scene.features.dtype != np.float16:
         changes["features"] = _to_float16(scene.features)
@@ -142,14 +134,19 @@ class _SplitWriter:
 
     def add(self, scene: Scene) -> None:
         record = example.encode(scene)
-        has_features = scene.features is not None or scene.graph.features is not None
+        has_features = scene.features is not None or scene.annotated.features is not None
         with _as_os_errors():
             self._records.write(record)
             self._annotations.write(example.encode(scene, with_features=False) if has_features else record)
         self.digest.update(record)
         self.length += 1
-        known = (scene.graph.relations, scene.truth, scene.labels, scene.features)
-        row = (len(scene.boxes), len(scene.graph.boxes), len(scene.captions), *(k is not None for k in known))
+        known = (scene.annotated.relations, scene.truth, scene.labels, scene.features)
+        row = (
+            len(scene.boxes),
+            len(scene.annotated.boxes),
+            len(scene.captions),
+            *(k is not None for k in known),
+        )
         self._counts += np.array(row, layout.COUNTS).tobytes()
 
     def finish(self, fingerprint: str) -> int:
@@ -176,9 +173,7 @@ def _finish(stage: Path, writers: list[_SplitWriter], features: _FeatureKind, re
 
     fingerprint = hashlib.sha256(b"".join(writer.digest.digest() for writer in writers)).hexdigest()
     splits = [
-        tfds.core.SplitInfo(
-            name=writer.name, shard_lengths=[writer.length], num_bytes=writer.finish(fingerprint)
-        )
+        tfds.core.SplitInfo(writer.name, [writer.length], num_bytes=writer.finish(fingerprint))
         for writer in writers
     ]
     tfds.folder_dataset.write_metadata(

@@ -1,5 +1,5 @@
-"""Readers for the files that users hold, one module a format. `read_regions` and `read_captions` take any."""
+"""Users' files. `joining` makes scenes of what `readers` find in them, with the tools in `parsing`."""
 
-from reformer_jax.formats.joining import read_captions, read_regions
+from reformer_jax.formats.joining import read_regions
 
-__all__ = ["read_captions", "read_regions"]
+__all__ = ["read_regions"]

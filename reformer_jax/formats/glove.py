@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing import text
+from reformer_jax.runtime.files import local_path
 
 # The 840B file has a few "words" with spaces, such as ". . .".
 _ROW = re.compile(r"(.+?)((?: ++[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE](?:-[0-9]++|\+?[0-2]?[0-9]))?)++)")
@@ -21,7 +22,7 @@ _WORD2VEC_HEADER = re.compile(r"[0-9]+ +[0-9]+")
 def read_glove(path: str | os.PathLike[str], words: Iterable[str]) -> dict[str, Float[np.ndarray, " width"]]:
     """The vectors of those `words` that the file has. A path may go on into a zip: `glove.6B.zip/NAME.txt`."""
     vectors: dict[str, np.ndarray] = {}
-    wanted, width, path = set(words), 0, Path(path)
+    wanted, width, path = set(words), 0, local_path(path)
     file, member = (path.parent, path.name) if path.parent.is_file() else (path, _largest_member(path))
     for number, line in text.lines(file, member=member):
         line = line.replace("\t", " ").strip(" ")

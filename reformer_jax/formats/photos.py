@@ -7,7 +7,7 @@ import re
 import struct
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,6 @@ from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.parsing import text
-from reformer_jax.formats.parsing.piece import Context, Piece
 
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -124,29 +122,6 @@ def photo_size(path: Path) -> tuple[int, int]:
             return photo.size
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise UserError(f"{path} is not a readable photograph ({error}). Copy it again.") from error
-
-
-def read_sizes(folder: Path, context: Context) -> Iterator[Piece]:
-    """Reads only each file's header. Sizes are as stored, which is how region files count their pixels."""
-    for file in find_photos([folder]):
-        try:
-            with Image.open(file, formats=list(FORMATS)) as photo:
-                yield Piece(str(file.relative_to(folder)), str(file), photo.size)
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
-            context.report.bad(f"{file} is not a readable photograph ({error}). Copy it again.")
-
-
-def read_captions(folder: Path, context: Context) -> Iterator[Piece]:
-    """The lines of the NAME.txt beside each photograph."""
-    for piece in read_sizes(folder, context):
-        stems = (os.path.splitext(piece.place)[0], piece.place)
-        beside = (Path(stem + suffix) for stem in stems for suffix in _CAPTION_SUFFIXES)
-        if file := next(filter(Path.is_file, beside), None):
-            piece.captions = [line.strip() for _, line in text.filled_lines(file, context.report)] or [""]
-            if re.fullmatch(r"[0-9]+( [-0-9.e]+){4,}", piece.captions[0]):
-                raise UserError(f"{file} holds YOLO's boxes, not a caption. Name a file of captions.")
-            context.report.note("text files read as a caption a line", file, len(piece.captions) > 1)
-            yield piece
 
 
 def _photos_in(folder: Path) -> list[Path]:

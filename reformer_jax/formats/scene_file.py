@@ -1,10 +1,11 @@
 """Scene files: JSON Lines, one `Scene` a line. The format of users' own data and of predictions."""
 
 import dataclasses
+import hashlib
+import io
 import json
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,23 +13,22 @@ from typing import Any, TypeVar
 import numpy as np
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import photos
 from reformer_jax.formats.parsing import arrays, json_stream, text
 from reformer_jax.formats.parsing.piece import Context, Piece
 from reformer_jax.formats.parsing.report import Report
-from reformer_jax.runtime import outputs
+from reformer_jax.runtime import files, outputs
 from reformer_jax.scene import Scene
 
 _Made = TypeVar("_Made")
 KEYS = tuple(field.name for field in dataclasses.fields(Scene))
 _REQUIRED = ("id", "width", "height")
-_PASSED_OVER = {"class_scores"}  # `extract --boxes` writes it for users' own code.
+_PASSED_OVER = {"class_scores", "photo_digest"}  # `extract` writes these, for users' own code and for itself.
 _ID_IN_BROKEN_LINE = re.compile(r'"id"\s*:\s*"?([^",}]{1,200})')
 
 
 def read_scenes(path: str | os.PathLike[str]) -> Iterator[Scene]:
     """The scenes of a file, in order, with their features."""
-    yield from scenes_in(Path(path), report := Report())
+    yield from scenes_in(files.local_path(path), report := Report())
     report.log()
 
 
@@ -137,26 +137,30 @@ def _shortest(values: np.ndarray) -> list[float]:
 def write_scenes(path: str | os.PathLike[str], scenes: Iterable[Scene]) -> None:
     """Writes a scene file, with any features in the folder `NAME.features` beside it.
 
-    An earlier file of that name is replaced only once every scene is written.
+    An earlier file of that name is replaced only once every scene is written. Its features stay, since a
+    copy of it may name them.
     """
-    if photos.is_photo(path := Path(path)):
-        raise UserError(f"{path} is a photograph, and would be overwritten. Name another output file.")
-    features = path.with_name(f"{path.name}.features")
-    with outputs.replacing(path) as written:
-        staged = written.with_name(features.name)
-        _write(written, staged, scenes)
-        if staged != features and staged.exists():
-            shutil.rmtree(features, ignore_errors=True)
-            shutil.move(staged, features)
+    with outputs.replacing(path) as written, open(written, "wb") as file:
+        file.writelines(as_line(saved_fields(scene, path)) for scene in scenes)
 
 
-def _write(path: Path, folder: Path, scenes: Iterable[Scene]) -> None:
-    with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-        for index, scene in enumerate(scenes):
-            line = scene_to_json(scene)
-            for part, fields, suffix in ((scene, line, ""), (scene.truth, line.get("truth", {}), "-truth")):
-                if part is not None and part.features is not None:
-                    folder.mkdir(exist_ok=True)
-                    np.save(folder / f"{index:06}{suffix}.npy", part.features)
-                    fields["features"] = f"{folder.name}/{index:06}{suffix}.npy"
-            file.write(json.dumps(line, ensure_ascii=False) + "\n")
+def as_line(fields: dict[str, Any]) -> bytes:
+    return (json.dumps(fields, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+
+
+def saved_fields(scene: Scene, path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A scene's line in the file at `path`, beside which this saves its features."""
+    line = scene_to_json(scene)
+    for part, fields in ((scene, line), (scene.truth, line.get("truth", {}))):
+        if part is not None and part.features is not None:
+            np.save(array := io.BytesIO(), part.features)
+            fields["features"] = save_beside(path, array.getvalue(), ".npy")
+    return line
+
+
+def save_beside(path: str | os.PathLike[str], content: bytes, suffix: str) -> str:
+    """Returns the name for a line. It comes from the content, so no other writer can change what a line means."""
+    scenes = files.as_path(path)
+    name = f"{scenes.name}.features/{hashlib.sha256(content).hexdigest()[:24]}{suffix}"
+    files.write_whole(scenes.parent / name, content)
+    return name

@@ -1,4 +1,4 @@
-"""Reads a PyTorch state_dict into NumPy, without PyTorch and without running anything that it names.
+"""Reads a PyTorch run's weights and options, without PyTorch and without running anything that they name.
 
 Both of `torch.save`'s layouts hold a pickle in which each tensor points into a storage. Since PyTorch 1.6
 the pickle and the storages are members of a zip; before that they follow each other in one stream.
@@ -45,7 +45,7 @@ class _Tensor(NamedTuple):
     strides: tuple[int, ...]
 
 
-_ALLOWED: safe_pickle.AllowList = {
+_IN_WEIGHTS: safe_pickle.AllowList = {
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("torch._utils", "_rebuild_tensor"): lambda *fields: _Tensor(*fields[:4]),
     ("torch._utils", "_rebuild_tensor_v2"): lambda *fields: _Tensor(*fields[:4]),
@@ -56,7 +56,7 @@ _ALLOWED: safe_pickle.AllowList = {
 
 class _Unpickler(safe_pickle.Unpickler):
     def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file, _ALLOWED)
+        super().__init__(file, _IN_WEIGHTS)
         self.dtypes: dict[str, np.dtype] = {}
 
     def persistent_load(self, reference: Any) -> _Storage:
@@ -124,3 +124,43 @@ def _array(tensor: _Tensor, storages: Mapping[str, bytes]) -> np.ndarray:
         raise ValueError("a tensor reaches outside its data")
     strides = [stride * values.itemsize for stride in tensor.strides]
     return np.lib.stride_tricks.as_strided(values[start:], tensor.shape, strides, writeable=False)
+
+
+class Infos(NamedTuple):
+    """A training run's command-line options, and its words. `words[0]` has id 1; id 0 ends a caption."""
+
+    options: dict[str, Any]
+    words: list[str]
+
+
+class _Namespace:
+    """Stands in for `argparse.Namespace`."""
+
+
+_IN_INFOS: safe_pickle.AllowList = {
+    **safe_pickle.NUMPY,
+    ("argparse", "Namespace"): _Namespace,
+    ("collections", "OrderedDict"): collections.OrderedDict,
+    # Protocols 0 and 1 make every object through these two.
+    **{(module, "_reconstructor"): lambda *_: _Namespace() for module in ("copy_reg", "copyreg")},
+    **{(module, "object"): None for module in ("__builtin__", "builtins")},
+}
+
+
+def read_infos(path: str | os.PathLike[str]) -> Infos:
+    """The options and vocabulary in a peer's `infos_*.pkl`, from Python 2 or 3."""
+    with text.reading(path), open(path, "rb") as file:
+        data = file.read()
+    remedy = "Name the infos_*.pkl that was saved beside the weights."
+    if data.startswith(text.ZIP_MAGIC):
+        raise UserError(f"{path} is a zip, as PyTorch weights are. {remedy}")
+    infos = safe_pickle.loads(data, _IN_INFOS, str(path))
+    match infos:
+        case {"opt": _Namespace() as options, "vocab": dict(vocabulary)} if vocabulary:
+            by_id = {str(number): word for number, word in vocabulary.items()}
+        case _:
+            raise UserError(f"{path} has no options and vocabulary (`opt` and `vocab`). {remedy}")
+    words: list[Any] = [by_id.get(str(number)) for number in range(1, len(by_id) + 1)]
+    if not all(isinstance(word, str) for word in words):
+        raise UserError(f"{path} has a vocabulary that is not words numbered from 1. {remedy}")
+    return Infos(vars(options), words)

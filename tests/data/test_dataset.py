@@ -11,12 +11,13 @@ import sys
 
 import numpy as np
 import pytest
-from etils import epath
 from hypothesis import given
 from hypothesis import strategies as st
 
 from reformer_jax import Scene, UserError
-from reformer_jax.data.dataset import Dataset, write_dataset
+from reformer_jax.data.dataset import Dataset
+from reformer_jax.data.writing import write_dataset
+from reformer_jax.runtime import files
 from tests.formats.scenes import assert_same, scenes
 
 
@@ -43,9 +44,9 @@ def test_round_trip(tmp_path, written):
                 brief, scene.replace(features=None, truth=scene.truth and scene.truth.replace(features=None))
             )
         assert split.region_counts.tolist() == [len(scene.boxes) for scene in expected]
-        assert split.true_region_counts.tolist() == [len(scene.graph.boxes) for scene in expected]
+        assert split.true_region_counts.tolist() == [len(scene.annotated.boxes) for scene in expected]
         assert split.caption_counts.tolist() == [len(scene.captions) for scene in expected]
-        assert split.has_graph.tolist() == [scene.graph.relations is not None for scene in expected]
+        assert split.has_graph.tolist() == [scene.annotated.relations is not None for scene in expected]
         for name in ("truth", "labels", "features"):
             assert getattr(split, f"has_{name}").tolist() == [getattr(s, name) is not None for s in expected]
 
@@ -89,7 +90,7 @@ def test_random_access_from_threads_and_after_pickling(tmp_path):
 def test_reading_imports_neither_tfds_nor_grain(tmp_path):
     write_dataset(tmp_path / "out", numbered(1))
     code = (
-        "import sys; from reformer_jax.formats import read_regions;"
+        "import sys; from reformer_jax.formats.joining import read_regions;"
         "from reformer_jax import read_scenes; from reformer_jax.data.dataset import Dataset;"
         "list(read_scenes(sys.argv[1]));"
         "Dataset(sys.argv[1]).split('train')[0]; sys.exit(any(m in sys.modules for m in sys.argv[2:]))"
@@ -142,8 +143,8 @@ def test_scenes_that_cannot_be_stored(change, message, tmp_path):
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
     (tmp_path / "features.json").write_text("mine")
-    for target in (tmp_path, tmp_path / "features.json"):
-        with pytest.raises(UserError, match="left alone"):
+    for target, message in ((tmp_path, "left alone"), (tmp_path / "features.json", "not a folder")):
+        with pytest.raises(UserError, match=message):
             write_dataset(target, numbered(1))
     assert contents(tmp_path) == {"features.json": b"mine"}
 
@@ -166,7 +167,7 @@ FAILING = """
 import os, resource, signal, sys
 import numpy as np
 from reformer_jax import Scene, UserError
-from reformer_jax.data.dataset import write_dataset
+from reformer_jax.data.writing import write_dataset
 
 def scenes():
     for index in range(200):
@@ -195,43 +196,20 @@ def test_a_full_disk_or_a_kill_harms_nothing(how, tmp_path):
     assert contents(out).keys() == contents(tmp_path / "fresh").keys()
 
 
-def test_a_bucket_is_only_copied_to_and_gets_its_manifest_last(tmp_path, monkeypatch):
-    """The bucket is a stand-in: a local folder that allows no renaming and no appending."""
-    written, failing = [], []
+def test_an_upload_that_breaks_off_leaves_the_old_data_set(bucket, monkeypatch):
+    def breaking(finished, path, publish=files.publish):
+        if path.name == "dataset_info.json":
+            raise OSError("The connection broke")
+        publish(finished, path)
 
-    class Bucket:
-        def __init__(self, local):
-            self.local, self.name = local, local.name
-            self.exists, self.is_dir, self.unlink = local.exists, local.is_dir, local.unlink
-
-        def __fspath__(self):
-            return "gs://bucket/data"
-
-        def __truediv__(self, name):
-            return Bucket(self.local / name)
-
-        def iterdir(self):
-            return map(Bucket, self.local.iterdir())
-
-        def open(self, mode):
-            assert mode == "wb"
-            if self.name in failing:
-                raise OSError("The connection broke")
-            written.append(self.name)
-            return self.local.open(mode)
-
-    from reformer_jax.data import writing
-
-    monkeypatch.setattr(writing, "as_path", lambda _: Bucket(tmp_path))
     write_dataset("gs://bucket/data", numbered(2))
-    assert written[-1] == "reformer_jax.json" and written[0].startswith("scenes_")
-    failing.append("dataset_info.json")
-    with pytest.raises(UserError, match="connection broke"):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="connection broke"):
+        patch.setattr(files, "publish", breaking)
         write_dataset("gs://bucket/data", numbered(3))
-    assert [scene.id for scene in Dataset(epath.Path(tmp_path)).split("train")] == [0, 1]
-    failing.clear()
+    assert [scene.id for scene in Dataset("gs://bucket/data").split("train")] == [0, 1]
     write_dataset("gs://bucket/data", numbered(4))
-    assert len(Dataset(tmp_path).split("train")) == 4 and len(list(tmp_path.glob("*.array_record*"))) == 1
+    assert len(Dataset("gs://bucket/data").split("train")) == 4
+    assert sum("array_record" in name for name in bucket.names()) == 1
 
 
 @pytest.mark.slow

@@ -3,8 +3,8 @@
 import pytest
 
 from reformer_jax import Scene, UserError, pack, read_scenes, write_scenes
-from reformer_jax.data.dataset import write_dataset
 from reformer_jax.data.demo import generate
+from reformer_jax.data.writing import write_dataset
 from tests.formats.scenes import assert_same
 
 SCENES = [

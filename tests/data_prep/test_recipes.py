@@ -156,6 +156,6 @@ def test_the_real_vrd(real_data, tmp_path):
     assert vrd.main([str(tmp_path / "out"), str(real_data / "vrd")]) == 0
     splits = list(map(Dataset(tmp_path / "out").split, ["train", "val", "test"]))
     assert list(map(len, splits)) == [3600, 400, 1000]
-    assert sum(len(scene.graph.relations) for split in splits for scene in split.annotations()) == 37993
+    assert sum(len(scene.annotated.relations) for split in splits for scene in split.annotations()) == 37993
     detections = json.loads((real_data / "vrd" / "rcnn_detections_test.json").read_text())
     assert splits[2].has_truth.all() and splits[2].region_counts.sum() == len(detections)

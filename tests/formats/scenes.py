@@ -1,10 +1,13 @@
-"""Generates scenes with every field, and compares them."""
+"""Generates scenes with every field, compares them, and reads captions alone."""
 
 import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from reformer_jax import Scene
+from reformer_jax.formats.parsing.piece import Context
+from reformer_jax.formats.parsing.report import Report
+from reformer_jax.formats.readers import recognise
 
 TEXT = st.text(max_size=8)
 
@@ -47,3 +50,8 @@ def assert_same(found, expected):
             np.testing.assert_array_equal(other, value, strict=True)
         else:
             assert other == value, name
+
+
+def read_captions(path):
+    pieces = recognise(path).read(path, Context(Report()))
+    return ((piece.id, caption) for piece in pieces for caption in piece.captions)

@@ -12,7 +12,6 @@ import pytest
 
 from reformer_jax import UserError
 from reformer_jax.data.packing import pack
-from reformer_jax.formats.parsing import report as limits
 from reformer_jax.formats.parsing.report import Report
 from tests.formats import files
 from tests.formats.test_layouts import CAPTIONS, REGIONS
@@ -104,7 +103,7 @@ def test_a_file_that_is_not_data(content, message, tmp_path, join):
 
 @pytest.mark.parametrize("start", ["1\t", '[{"caption": "'])
 def test_an_endless_line_is_refused_at_the_limit(start, tmp_path, join, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LINE", 2**21)
+    monkeypatch.setattr("reformer_jax.formats.parsing.text.MAX_LINE", 2**21)
     (tmp_path / "bomb").write_bytes(gzip.compress(start.encode()) + gzip.compress(b"A" * 2**22) * 10_000)
     with pytest.raises(UserError, match="longer than the limit"):
         join(regions=tmp_path / "bomb")

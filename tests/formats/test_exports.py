@@ -14,10 +14,11 @@ from PIL import Image
 
 from reformer_jax import Scene, UserError, pack, write_scenes
 from reformer_jax.cli import main
-from reformer_jax.formats import read_captions, read_regions
+from reformer_jax.formats.joining import read_regions
 from reformer_jax.formats.parsing import json_stream
 from reformer_jax.formats.parsing.report import Report
 from tests.formats.files import write
+from tests.formats.scenes import read_captions
 
 CAPTIONS = {"a.jpg": ["A cat, asleep.", 'A "tabby" on a child\'s bed'], "b c.jpg": ["Un café", "两只狗"]}
 PAIRS = [(name, caption) for name, captions in CAPTIONS.items() for caption in captions]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from reformer_jax import Scene, UserError
 from reformer_jax.analysis.score import score
-from reformer_jax.formats import read_regions
+from reformer_jax.formats.joining import read_regions
 from reformer_jax.formats.parsing.report import Report
 from tests.formats.files import write
 

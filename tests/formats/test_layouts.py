@@ -8,10 +8,11 @@ import pytest
 from PIL import Image
 
 from reformer_jax import UserError
-from reformer_jax.formats import read_captions, read_regions
+from reformer_jax.formats.joining import read_regions
 from reformer_jax.formats.parsing.ids import image_key
 from reformer_jax.formats.parsing.report import Report
 from tests.formats import files
+from tests.formats.scenes import read_captions
 
 REGIONS = [  # A layout, and what it holds beside boxes.
     (files.six_columns, "features"),

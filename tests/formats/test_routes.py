@@ -7,7 +7,7 @@ import pytest
 import reformer_jax
 from data_prep import coco, visual_genome
 from reformer_jax.config_files import to_schema
-from reformer_jax.formats import read_regions
+from reformer_jax.formats.joining import read_regions
 from reformer_jax.training.run import Run
 from tests.formats import files
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from reformer_jax import UserError
 from reformer_jax.data.example import encode
-from reformer_jax.formats import read_captions
 from tests.formats import files
+from tests.formats.scenes import read_captions
 
 
 def zipped(text):

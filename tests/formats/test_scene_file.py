@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reformer_jax import Scene, UserError
-from reformer_jax.formats import read_regions
+from reformer_jax.formats.joining import read_regions
 from reformer_jax.formats.scene_file import read_scenes, scene_to_json, write_scenes
 from tests.formats.scenes import assert_same, scenes
 

@@ -7,7 +7,6 @@ import dataclasses
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -17,13 +16,15 @@ from reformer_jax.formats.joining.assemble import REGION_ROLES, Assembler
 from reformer_jax.formats.joining.identity import Entry, Images
 from reformer_jax.formats.parsing.groups import Groups
 from reformer_jax.formats.parsing.piece import Context, Piece
-from reformer_jax.formats.parsing.report import BAD_INPUT, Report, progress
-from reformer_jax.formats.readers import COCO, SCENE_FILE, Inputs, PathLike, Source, files_of, open_sources
+from reformer_jax.formats.parsing.report import BAD_INPUT, Report
+from reformer_jax.formats.readers import COCO, SCENE_FILE, InputFile, Inputs, PathLike, files_of, open_sources
+from reformer_jax.runtime.files import local_path
+from reformer_jax.runtime.streams import progress
 from reformer_jax.scene import Scene, split_name
 
 
 def join(
-    inputs: Mapping[str, Sequence[Source]], context: Context, by_file_name: bool = False
+    inputs: Mapping[str, Sequence[InputFile]], context: Context, by_file_name: bool = False
 ) -> Iterator[tuple[str, Scene]]:
     """Each image's scene, after a place to name in messages about it.
 
@@ -62,7 +63,7 @@ def join(
     assembler.refuse_missing()
 
 
-def _pieces(role: str, source: Source, context: Context) -> Iterator[Piece]:
+def _pieces(role: str, source: InputFile, context: Context) -> Iterator[Piece]:
     """The source's pieces, cut down to what its role asks of it."""
     useful = source.format.companion
     skipped = context.report.counts[BAD_INPUT]
@@ -85,7 +86,7 @@ def _pieces(role: str, source: Source, context: Context) -> Iterator[Piece]:
         raise _useless(source, "images" if role.startswith("split ") else role)
 
 
-def _useless(source: Source, wanted: str) -> UserError:
+def _useless(source: InputFile, wanted: str) -> UserError:
     remedy = "Check the file, and the option that it follows."
     return UserError(f"{source.name} is {source.format.name}, with no {wanted} in it. {remedy}")
 
@@ -111,15 +112,14 @@ def read_regions(
     *,
     labels: PathLike | None = None,
     feature_source: str | None = None,
-    skip_bad: bool = False,
     by_file_name: bool = False,
 ) -> Iterator[Scene]:
     """The scenes in scene files and region files, in order. Files that hold parts of one image are joined.
 
     The arguments are `pack`'s. With `by_file_name`, a file name replaces the id beside it.
     """
-    regions, sized, report = open_sources(paths), open_sources(sizes), Report(skip_bad)
-    context = Context(report, Path(labels) if labels else None, files_of([*regions, *sized]))
+    regions, sized, report = open_sources(paths), open_sources(sizes), Report()
+    context = Context(report, local_path(labels) if labels else None, files_of([*regions, *sized]))
     for is_scene_file, run in itertools.groupby(regions, lambda source: source.format is SCENE_FILE):
         if is_scene_file:
             scenes = (scene for source in run for scene in scene_file.scenes_in(source.data, report))
@@ -135,13 +135,3 @@ def with_feature_source(scene: Scene, source: str | None) -> Scene:
         return scene
     truth = scene.truth and with_feature_source(scene.truth, source)
     return scene.replace(truth=truth, feature_source=None if scene.features is None else source)
-
-
-def read_captions(path: PathLike) -> Iterator[tuple[str | int, str]]:
-    """Each caption in a file of any caption format, after its image's id as that file spells it."""
-    (source,), report = open_sources(path), Report()
-    captions = ((piece.id, caption) for piece in source.pieces(Context(report)) for caption in piece.captions)
-    if (first := next(captions, None)) is None:
-        raise UserError(f"{path} is {source.format.name}, with no captions in it. Name a file of captions.")
-    yield from itertools.chain([first], captions)
-    report.log()

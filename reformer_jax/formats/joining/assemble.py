@@ -14,7 +14,7 @@ from reformer_jax.formats.joining.identity import Entry
 from reformer_jax.formats.parsing.ids import name_different_files, spelling, split_in
 from reformer_jax.formats.parsing.piece import Piece
 from reformer_jax.formats.parsing.report import Report
-from reformer_jax.formats.readers import Source
+from reformer_jax.formats.readers import InputFile
 from reformer_jax.scene import Scene, split_name
 
 REGION_ROLES = ("detections", "scenes", "regions", "graphs")
@@ -24,7 +24,7 @@ _RANKS = {role: rank for rank, role in enumerate((*REGION_ROLES, "captions"))}
 class Assembler:
     """Makes scenes, and keeps count of the images that lack something."""
 
-    def __init__(self, inputs: Mapping[str, Sequence[Source]], report: Report) -> None:
+    def __init__(self, inputs: Mapping[str, Sequence[InputFile]], report: Report) -> None:
         self.has_splits = False  # Whether any file names a split, so that an image without one is left out.
         self._inputs, self._report, self._missing = inputs, report, Report()
         self._detected_splits: set[str | None] = set()
@@ -97,7 +97,7 @@ class Assembler:
         scene = merge.to_scene(main, size, truth=truth and merge.to_scene(truth, size, id=image_id), **fields)
         return scene_file.note_stray_boxes(scene, report)
 
-    def _given(self, *roles: str) -> list[Source]:
+    def _given(self, *roles: str) -> list[InputFile]:
         return [source for role in roles for source in self._inputs.get(role, ())]
 
     def _lack(self, roles: set[str], parts: Mapping[str, list[Piece]]) -> str | None:
@@ -118,8 +118,8 @@ class Assembler:
         return f"have no regions in {_names(expected)}" if expected else None
 
 
-def _names(listed: Sequence[Source]) -> str:
-    return ", ".join(source.name for source in listed[:3]) + ", ..." * (len(listed) > 3)
+def _names(listed: Sequence[InputFile]) -> str:
+    return ", ".join(source.name for source in listed[:3]) + (", ..." if len(listed) > 3 else "")
 
 
 def _check_spellings(entries: Sequence[Entry]) -> None:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing.groups import Groups
-from reformer_jax.formats.parsing.ids import PHOTO_SUFFIX, image_key, name_different_files, spelling, split_in
+from reformer_jax.formats.parsing.ids import image_key, name_different_files, spelling, split_in
 from reformer_jax.formats.parsing.piece import Piece
 from reformer_jax.formats.parsing.report import Report
+from reformer_jax.formats.photos import PHOTO_SUFFIX
 
 
 class Entry(NamedTuple):
@@ -126,7 +127,7 @@ class Images(contextlib.ExitStack):
     def _key(self, mention: _Mention) -> str:
         key, path = image_key(mention.name or mention.id), spelling(mention.name or mention.id)
         if mention.name and f"name {key}" in self._shared:
-            return f"/{path}" + f" {spelling(mention.id)}" * (f"path {path}" in self._shared)
+            return f"/{path} {spelling(mention.id)}" if f"path {path}" in self._shared else f"/{path}"
         if not mention.name and (owner := self._owner(mention, key, path)):
             return owner
         if f"name {key}" not in self._shared:

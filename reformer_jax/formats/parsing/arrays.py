@@ -11,14 +11,16 @@ from jaxtyping import Shaped
 from numpy.lib import format as npy
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.parsing import report as limits
 from reformer_jax.formats.parsing import safe_pickle, text
+from reformer_jax.formats.parsing.report import MAX_BOXES
+
+MAX_BYTES = 128 * 2**20  # In one image's array, once unpacked.
 
 
 def check_box_count(count: int) -> int:
     """The count, if an image may have that many boxes."""
-    if not 0 <= count <= limits.MAX_BOXES:
-        raise UserError(f"it has {count:,} boxes, and the limit is {limits.MAX_BOXES:,}. Keep the best ones.")
+    if not 0 <= count <= MAX_BOXES:
+        raise UserError(f"it has {count:,} boxes, and the limit is {MAX_BOXES:,}. Keep the best ones.")
     return count
 
 
@@ -50,10 +52,10 @@ def read_npy(file: IO[bytes], name: str) -> Any:
     except (ValueError, SyntaxError, TypeError, tokenize.TokenError):
         raise UserError(f"{name} is not a NumPy array. Write it with numpy.save.") from None
     if dtype.hasobject:
-        return safe_pickle.loads(file.read(limits.MAX_ARRAY_BYTES), safe_pickle.NUMPY, name)
+        return safe_pickle.loads(file.read(MAX_BYTES), safe_pickle.NUMPY, name)
     size = math.prod(shape) * dtype.itemsize
-    if not 0 <= size <= limits.MAX_ARRAY_BYTES:
-        problem = f"{name} has the shape {shape}, past the limit of {limits.MAX_ARRAY_BYTES:,} bytes an image"
+    if not 0 <= size <= MAX_BYTES:
+        problem = f"{name} has the shape {shape}, past the limit of {MAX_BYTES:,} bytes an image"
         raise UserError(f"{problem}. Give each image a file of its own.")
     data = file.read(size)
     if len(data) != size:

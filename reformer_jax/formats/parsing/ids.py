@@ -6,9 +6,9 @@ from decimal import Decimal
 from typing import Any
 
 from reformer_jax.errors import UserError
+from reformer_jax.formats.photos import PHOTO_SUFFIX
 from reformer_jax.scene import split_name
 
-PHOTO_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|heic|avif)$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?:COCO_(?:train|val|test)[0-9]{4}_)?([0-9]+)", re.IGNORECASE)
 # Spreadsheets and pandas save 7 as 7.0. Three zeros may be a thousands group instead.
 _FRACTION = re.compile(r"(?<=[0-9])[.,](?:00?|0{4,})$")

@@ -10,11 +10,11 @@ from typing import Any
 import ijson
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.parsing import report as limits
 from reformer_jax.formats.parsing import text
 from reformer_jax.formats.parsing.report import Report
 
-_TOO_DEEP = f"the JSON is nested deeper than the limit of {limits.MAX_NESTING}. Is this the right file?"
+MAX_NESTING = 500  # Visual Genome has 6 levels.
+_TOO_DEEP = f"the JSON is nested deeper than the limit of {MAX_NESTING}. Is this the right file?"
 _NOT_FINITE = re.compile("NaN|-?Infinity")
 _BEGUN = re.compile(r"((?<!Na)Na?|-|-?I[nfit]*)\Z")
 
@@ -35,9 +35,9 @@ def items(
         for line, part in _strict(text.parts(path, report)):
             length += len(part)
             depth += part.count("[") + part.count("{") - part.count("]") - part.count("}")
-            if length > limits.MAX_LINE:
-                raise limits.too_long(f"{path}, line {line}: one JSON item")
-            if depth > limits.MAX_NESTING:
+            if length > text.MAX_LINE:
+                raise text.too_long(f"{path}, line {line}: one JSON item")
+            if depth > MAX_NESTING:
                 raise UserError(f"{path}, line {line}: {_TOO_DEEP}")
             if part:
                 yield part.encode()
@@ -47,8 +47,8 @@ def items(
     try:
         last = None
         for key, value in found:
-            length, depth, count, last = 0, 0, 1 + count * (key == last), key
-            detail = f", item {count}" + f" of {key}" * bool(key) if is_list or key in lists else ""
+            length, depth, count, last = 0, 0, count + 1 if key == last else 1, key
+            detail = f", item {count}" if is_list else f", item {count} of {key}" if key in lists else ""
             yield key, value, f"{path}, line {line}{detail}"
     except (ijson.JSONError, UnicodeDecodeError, ArithmeticError) as error:
         problem = " ".join(str(error).split("(right here)")[0].split())
@@ -62,7 +62,7 @@ def _strict(parts: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     for line, new in parts:
         part = (held + new).replace("\\\\", "\\u005c").replace('\\"', "\\u0022")
         begun = new and _BEGUN.search(part, len(part) - 8)
-        cut = begun.start() if begun else len(part) - part.endswith("\\")
+        cut = begun.start() if begun else len(part.removesuffix("\\"))
         part, held = part[:cut], part[cut:]
         if "NaN" in part or "Infinity" in part or "\t" in part:
             part = '"'.join(

@@ -15,6 +15,8 @@ from reformer_jax.formats.parsing import arrays, json_stream, text
 from reformer_jax.formats.parsing.report import Report
 from reformer_jax.scene import Scene
 
+logger = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass
 class Piece:
@@ -105,11 +107,6 @@ def size_in(fields: Any, width: str = "width", height: str = "height") -> tuple[
     return number(fields[width], width), number(fields[height], height)
 
 
-logger = logging.getLogger(__name__)
-
-_BOTTOM_UP_NAMES = "objects_vocab.txt"
-
-
 @dataclasses.dataclass
 class Context:
     """Shared by the readers of one run."""
@@ -127,7 +124,7 @@ class Context:
 
     def class_names(self, path: Path, numbers: Iterable[int], *, coco: bool = False) -> list[str]:
         """The names of the classes that the file at `path` gives by number."""
-        source = self.labels or path.parent / _BOTTOM_UP_NAMES
+        source = self.labels or path.parent / "objects_vocab.txt"
         names: Mapping[int, str] = self.categories if coco and not self.labels else self._read(source)
         if not names:
             self.report.note_once("classes left as numbers, such as #7; name them with --labels", path)

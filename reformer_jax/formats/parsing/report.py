@@ -3,30 +3,17 @@
 import collections
 import contextlib
 import logging
-import sys
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
-
-from tqdm import tqdm
+from collections.abc import Iterator
 
 from reformer_jax.errors import UserError
-
-MAX_LINE = 64 * 2**20  # Characters, also of a JSON item. A TSV row of 100 x 2048 features has 1.1 million.
-MAX_BOXES = 10_000  # In an image.
-MAX_CAPTIONS = 500  # Of an image that is packed. PASCAL-50S has 50.
-MAX_ARRAY_BYTES = 128 * 2**20  # In one image's array, once unpacked.
-MAX_NESTING = 500  # Levels of JSON. Visual Genome has 6.
-
-
-def too_long(place: str) -> UserError:
-    return UserError(f"{place} is longer than the limit of {MAX_LINE:,} characters. Is this the right file?")
-
+from reformer_jax.runtime import streams
 
 logger = logging.getLogger(__name__)
 
-_Item = TypeVar("_Item")
+MAX_BOXES = 10_000  # In an image.
+MAX_CAPTIONS = 500  # Of an image that is packed. PASCAL-50S has 50.
 _EXAMPLES = 3
 BAD_INPUT = "bad input skipped"
 TITLE_ROWS = "title and header rows passed over"
@@ -98,7 +85,4 @@ class Report:
             logger.warning("%s", line)
 
 
-def progress(items: Iterable[_Item], title: str, unit: str, total: int = 0) -> Iterable[_Item]:
-    """Shows a bar if the items take more than a second. In a log file it is drawn every ten."""
-    every = 0.2 if sys.stderr.isatty() else 10
-    return tqdm(items, title, total or None, unit=f" {unit}", leave=False, delay=1, mininterval=every)
+progress = streams.progress

@@ -15,10 +15,10 @@ from typing import IO, Any
 from charset_normalizer import from_bytes
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.parsing import report as limits
 from reformer_jax.formats.parsing.report import TITLE_ROWS, Report
 
 ZIP_MAGIC = b"PK\x03\x04"
+MAX_LINE = 64 * 2**20  # Characters, also of a JSON item. A TSV row of 100 x 2048 features has 1.1 million.
 _CHUNK = 2**14
 _WEB_PAGE = re.compile(r"\s*<(!doctype|html|head|body|\?xml|!--|meta|script|title)", re.IGNORECASE)
 # Nearly any bytes pass for Windows-1252. These are whole words of another code page, or UTF-8's accents.
@@ -68,14 +68,17 @@ def lines(path: Path, report: Report | None = None, member: str | None = None) -
     begun, length = [], 0
     for number, part in parts(path, report, member):
         begun.append(part)
-        length += len(part)
-        if length > limits.MAX_LINE:
-            raise limits.too_long(f"{path}, line {number}")
+        if (length := length + len(part)) > MAX_LINE:
+            raise too_long(f"{path}, line {number}")
         if part.endswith("\n"):
             yield number, "".join(begun)[:-1]
             begun, length = [], 0
     if length:
         yield number, "".join(begun)
+
+
+def too_long(place: str) -> UserError:
+    return UserError(f"{place} is longer than the limit of {MAX_LINE:,} characters. Is this the right file?")
 
 
 def filled_lines(path: Path, report: Report | None = None) -> Iterator[tuple[int, str]]:

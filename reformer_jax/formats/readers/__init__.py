@@ -10,21 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import photos, scene_file
-from reformer_jax.formats.parsing import json_stream, text
-from reformer_jax.formats.parsing.ids import spelling
+from reformer_jax.formats import scene_file
+from reformer_jax.formats.parsing import json_stream, records, text
 from reformer_jax.formats.parsing.piece import Context, Piece
-from reformer_jax.formats.readers import (
-    coco,
-    numpy_files,
-    psg,
-    records,
-    region_tsv,
-    tables,
-    visual_genome,
-    vrd,
-)
-from reformer_jax.scene import Scene, names_a_split
+from reformer_jax.formats.readers import coco, folders, graphs, numpy_files, region_tsv, tables
+from reformer_jax.runtime.files import local_path
+from reformer_jax.scene import Scene
 
 PathLike = str | os.PathLike[str]
 Inputs = PathLike | Iterable[PathLike] | Iterable[Scene] | None
@@ -42,7 +33,7 @@ class Format(NamedTuple):
     companion: bool = False  # It may come with the files of any role, which need it or ignore it.
 
 
-class Source(NamedTuple):
+class InputFile(NamedTuple):
     """An input, ready to be read."""
 
     name: str
@@ -56,31 +47,30 @@ class Source(NamedTuple):
 SCENE_FILE = Format("a scene file", scene_file.read_pieces)
 COCO = Format("COCO or Karpathy JSON", coco.read, partial(coco.read, annotations=False))
 ID_LIST = Format("a list of images", tables.read_ids)
-_SCENES = Format(
-    "scenes", lambda data, _: (Piece.of(s, f"the scenes, item {n}") for n, s in enumerate(data, 1))
-)
-_VISUAL_GENOME = Format("Visual Genome JSON", visual_genome.read_graphs)
+PIECES = Format("scenes", lambda pieces, _: iter(pieces))  # Made in memory.
+_VISUAL_GENOME = Format("Visual Genome JSON", graphs.read_visual_genome)
 _NAMES = Format("a list of names", lambda path, context: iter(()), companion=True)
 _VG150_KEYS = re.compile(r"idx_to_\w+|\w+_to_idx|(object|predicate|attribute)_count")
 _SNIFFED_LINES = 20
 
 
-def open_sources(inputs: Inputs) -> list[Source]:
+def open_sources(inputs: Inputs) -> list[InputFile]:
     """A source for each path, or one for scenes in memory. Visual Genome's files make one together."""
     given: Any = [inputs] if isinstance(inputs, str | os.PathLike | Scene | dict) else inputs
     items = iter(() if given is None else given)
     first = list(itertools.islice(items, 1))
     if first and isinstance(first[0], Scene):
-        return [Source("the scenes", _SCENES, itertools.chain(first, items))]
+        numbered = enumerate(itertools.chain(first, items), 1)
+        return [InputFile("the scenes", PIECES, (Piece.of(s, f"the scenes, item {n}") for n, s in numbered))]
     if first and not isinstance(first[0], str | os.PathLike):
         raise UserError(f"A {type(first[0]).__name__} is no input. Give paths, or `Scene`s.")
-    formats = {path: recognise(path) for path in map(Path, [*first, *items])}
+    formats = {path: recognise(path) for path in map(local_path, [*first, *items])}
     genome = [path for path, kind in formats.items() if kind is _VISUAL_GENOME]
-    sources = [Source(str(path), kind, path) for path, kind in formats.items() if kind is not _VISUAL_GENOME]
-    return [*sources, Source(" and ".join(map(str, genome)), _VISUAL_GENOME, genome)] if genome else sources
+    alone = [InputFile(str(path), kind, path) for path, kind in formats.items() if path not in genome]
+    return [*alone, InputFile(" and ".join(map(str, genome)), _VISUAL_GENOME, genome)] if genome else alone
 
 
-def files_of(sources: Iterable[Source]) -> list[Path]:
+def files_of(sources: Iterable[InputFile]) -> list[Path]:
     """Those among which a format looks for its companions."""
     return [source.data for source in sources if isinstance(source.data, Path)]
 
@@ -105,21 +95,8 @@ def _folder(path: Path) -> Format:
         return Format("a folder of NumPy files", numpy_files.read, bulky=first.suffix.lower() == ".npz")
     if (path / "reformer_jax.json").exists():
         raise UserError(f"{path} is a packed data set. Name the files that it was packed from.")
-    return Format("a folder without .npz or .npy files", _read_image_folder, photos.read_sizes)
-
-
-def _read_image_folder(path: Path, context: Context) -> Iterator[Piece]:
-    """Hugging Face's metadata, in the folder or in one for each split, or else a text beside each photograph."""
-    names = [f"{level}metadata.{kind}" for level in ("", "*/") for kind in ("jsonl", "csv", "parquet")]
-    metadata: list[Path | None] = [file for name in names for file in sorted(path.glob(name))]
-    for file in metadata or [None]:
-        for piece in recognise(file).read(file, context) if file else photos.read_captions(path, context):
-            if file and (folder := file.parent.relative_to(path).name):
-                piece.id = f"{folder}/{piece.id}"
-            first, slash, _ = spelling(piece.id).partition("/")
-            if slash and names_a_split(first):
-                piece.split = piece.split or first.lower()
-            yield piece
+    read = partial(folders.read, lambda file, context: recognise(file).read(file, context))
+    return Format("a folder without .npz or .npy files", read, folders.read_sizes)
 
 
 def _binary(path: Path) -> Format | None:
@@ -137,7 +114,7 @@ def _binary(path: Path) -> Format | None:
         meshed_memory = Format("Meshed-Memory HDF5", hdf5.read_meshed_memory, bulky=True)
         return Format("VG150", hdf5.read_vg150) if hdf5.is_vg150(path) else meshed_memory
     if magic == b"PAR1":
-        return Format("a Parquet table", records.read_parquet)
+        return Format("a Parquet table", tables.read_parquet)
     return Format("a NumPy array", numpy_files.read) if magic == b"\x93NUM" else None
 
 
@@ -155,11 +132,11 @@ def _json_object(path: Path) -> Format | None:
     is_scene = keys & {"boxes", "features", "truth", "relations"} or keys >= {"width", "captions"}
     is_record = columns.usable and (columns.captions or len(columns.images) > 1 or "id" not in keys)
     if is_record and not ("id" in keys and is_scene):
-        return Format("JSON Lines of captions or sizes", records.read_lines)
+        return Format("JSON Lines of captions or sizes", tables.read_lines)
     if keys & {"id", "width", "boxes"}:
         return SCENE_FILE
     is_mapping = any(fields.values()) and not columns.images
-    return Format("JSON keyed by image", records.read_mapping) if is_mapping else None
+    return Format("JSON keyed by image", tables.read_mapping) if is_mapping else None
 
 
 def _json_member(key: str, value: Any) -> Format | None:
@@ -168,15 +145,15 @@ def _json_member(key: str, value: Any) -> Format | None:
         case _, dict() if key in coco.LISTS:
             return COCO
         case "data", {"annotations": _, "relations": _}:
-            return Format("OpenPSG", psg.read)
+            return Format("OpenPSG", graphs.read_psg)
         case _, dict() if key in ("data", *records.SPLITS):
-            return Format("a JSON list", records.read_list)
+            return Format("a JSON list", tables.read_list)
         case ("rel_categories", str()) | ("train" | "val" | "test", (str(), list())):
             return Format("RelTR's relations", coco.read_reltr)
         case _, {"objects": dict()}:
-            return Format("GQA", visual_genome.read_gqa)
+            return Format("GQA", graphs.read_gqa)
         case _, [{"predicate": _}, *_]:
-            return Format("VRD", vrd.read)
+            return Format("VRD", graphs.read_vrd)
     return _NAMES if _VG150_KEYS.fullmatch(key) else None
 
 
@@ -193,7 +170,7 @@ def _json_list(path: Path) -> Format | None:
         case {"objects": _} | {"relationships": _} as item if not records.columns(*item).captions:
             return _VISUAL_GENOME
         case dict() as item if (columns := records.columns(*item)).usable:
-            return Format("a JSON list", records.read_list, companion=not columns.captions)
+            return Format("a JSON list", tables.read_list, companion=not columns.captions)
     return None
 
 

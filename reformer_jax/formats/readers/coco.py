@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.parsing import json_stream
+from reformer_jax.formats.parsing import json_stream, records
 from reformer_jax.formats.parsing.groups import Groups
 from reformer_jax.formats.parsing.ids import id_from_json, id_from_text, image_key
 from reformer_jax.formats.parsing.piece import Context, Piece, integer, name_of, number, relations_in, size_in
-from reformer_jax.formats.readers import records
 
 LISTS = ("images", "annotations", "categories", "rel_annotations", "rel_categories")
 

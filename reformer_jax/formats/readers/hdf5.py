@@ -10,7 +10,6 @@ import numpy as np
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing import arrays, json_stream, text
-from reformer_jax.formats.parsing import report as limits
 from reformer_jax.formats.parsing.ids import id_from_text
 from reformer_jax.formats.parsing.piece import Context, Piece, size_in
 from reformer_jax.formats.parsing.report import Report
@@ -104,8 +103,8 @@ def _array(file: h5py.File, name: str) -> Any:
         link = file.get(name, getlink=True)
         if isinstance(link, h5py.ExternalLink) or file[name].external or file[name].is_virtual:
             raise UserError(f"{name} points into another file. Name that file itself.")
-        if file[name].nbytes > limits.MAX_ARRAY_BYTES:
-            raise UserError(f"{name} is past the limit of {limits.MAX_ARRAY_BYTES:,} bytes. Check the file.")
+        if file[name].nbytes > arrays.MAX_BYTES:
+            raise UserError(f"{name} is past the limit of {arrays.MAX_BYTES:,} bytes. Check the file.")
         return file[name][()]
     except OSError as error:
         raise UserError(f"{name} is damaged ({error}). Download the file again.") from None

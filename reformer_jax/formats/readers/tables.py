@@ -1,4 +1,4 @@
-"""Captions and image sizes as text: CSV, TSV and Flickr's token files. Also the lists that name a split."""
+"""Captions and image sizes as rows: CSV, TSV, JSON, Parquet and Flickr's token files. Also lists of images."""
 
 import csv
 import itertools
@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.parsing import json_stream, text
-from reformer_jax.formats.parsing import report as limits
-from reformer_jax.formats.parsing.ids import PHOTO_SUFFIX, id_from_json, id_from_text, image_key
+from reformer_jax.formats.parsing import json_stream, records, text
+from reformer_jax.formats.parsing.ids import id_from_json, id_from_text, image_key
 from reformer_jax.formats.parsing.piece import Context, Piece
 from reformer_jax.formats.parsing.report import TITLE_ROWS, Report
-from reformer_jax.formats.readers import records
+from reformer_jax.formats.photos import PHOTO_SUFFIX
 from reformer_jax.scene import names_a_split
 
 TOKEN_LINE = re.compile(r"\s*+([^\t\",;]{1,500}?)(?:#[a-z]+)?#[0-9]++(?:[\t ]\s*+(.*))?$")
@@ -35,9 +34,7 @@ class Table(NamedTuple):
 
 def read_tokens(pattern: re.Pattern[str], path: Path, context: Context) -> Iterator[Piece]:
     """Lines of `NAME.jpg#0<tab>A caption .`, or of a name, blanks and a caption."""
-    for place, line in text.rows(
-        path, context.report, lambda line: pattern.match(line) or _is_id(line.split()[0])
-    ):
+    for place, line in text.rows(path, context.report, lambda s: pattern.match(s) or _is_id(s.split()[0])):
         with context.report.guard(place):
             if not (row := pattern.match(line)):
                 raise UserError(f"{line[:80]!r} is not a name and a caption, like the others. Mend it.")
@@ -121,7 +118,7 @@ def _rows(table: Table, path: Path, report: Report) -> Iterator[tuple[str, list[
 
 def _cells(row: str, delimiter: str) -> list[str] | None:
     """None if the quotes do not add up."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE))  # A cell may hold a photograph.
+    csv.field_size_limit(max(csv.field_size_limit(), text.MAX_LINE))  # A cell may hold a photograph.
     try:
         cells = next(csv.reader([row.rstrip(" ")], delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
@@ -150,3 +147,42 @@ def read_ids(path: Path, context: Context) -> Iterator[Piece]:
             name = words[1]
         with context.report.guard(place):
             yield Piece(id_from_text(name or line), place)
+
+
+def read_list(path: Path, context: Context) -> Iterator[Piece]:
+    """A JSON list, alone, under "data", or under each split's name."""
+    for key, item, place in json_stream.items(path, context.report, ("data", *records.SPLITS)):
+        if key in ("", "data", *records.SPLITS):
+            with context.report.guard(place):
+                yield records.from_item(
+                    {"split": key} | item if key in records.SPLITS else item, place, context.report
+                )
+
+
+def read_lines(path: Path, context: Context) -> Iterator[Piece]:
+    """JSON Lines."""
+    for place, line in text.rows(path, context.report):
+        with context.report.guard(place):
+            yield records.from_item(json_stream.parse(line), place, context.report)
+
+
+def read_mapping(path: Path, context: Context) -> Iterator[Piece]:
+    """`{ID: FIELDS}`, `{ID: [W, H]}` or `{ID: [CAPTION, ...]}`."""
+    for image_id, value, place in json_stream.items(path, context.report):
+        with context.report.guard(place, image_id):
+            if isinstance(value, list) and len(value) == 2 and not isinstance(value[0], str | dict):
+                value = {"width": value[0], "height": value[1]}
+            fields = value if isinstance(value, dict) else {"caption": value}
+            yield records.from_item(fields | {"image_id": image_id}, place, context.report)
+
+
+def read_parquet(path: Path, context: Context) -> Iterator[Piece]:
+    """A table as Hugging Face hosts it. The photographs in it stay on disk."""
+    import pyarrow.parquet
+
+    with text.reading(path, pyarrow.ArrowException), pyarrow.parquet.ParquetFile(path) as file:
+        wanted = [column.path for column in file.schema if not column.path.endswith(".bytes")]
+        rows = (row for batch in file.iter_batches(256, columns=wanted) for row in batch.to_pylist())
+        for number, row in enumerate(rows, 1):
+            with context.report.guard(place := f"{path}, row {number}"):
+                yield records.from_item(row, place, context.report)

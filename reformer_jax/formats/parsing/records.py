@@ -5,15 +5,14 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.parsing import json_stream, text
-from reformer_jax.formats.parsing.ids import PHOTO_SUFFIX, id_from_json, id_from_text
-from reformer_jax.formats.parsing.piece import Context, Piece, size_in
+from reformer_jax.formats.parsing.ids import id_from_json, id_from_text
+from reformer_jax.formats.parsing.piece import Piece, size_in
 from reformer_jax.formats.parsing.report import Report
+from reformer_jax.formats.photos import PHOTO_SUFFIX
 
 SPLITS = ("train", "val", "valid", "validation", "dev", "test")
 # Headings without case, blanks or punctuation. Of several, the earliest here counts.
@@ -113,7 +112,7 @@ def _parse_printed(cell: str) -> Any:
     with contextlib.suppress(ValueError):
         return json.loads(cell)
     try:
-        return ast.literal_eval(_STRING.sub(lambda m: (m[1] or "") + m[2] + "," * bool(m[3]), cell))
+        return ast.literal_eval(_STRING.sub(lambda m: f"{m[1] or ''}{m[2]}{',' if m[3] else ''}", cell))
     except (ValueError, SyntaxError, MemoryError):
         raise UserError(f'{cell[:60]!r} is a broken list. Write it as ["one caption", "another"].') from None
 
@@ -137,40 +136,3 @@ def _image(value: Any, typed: bool) -> Any:
     if isinstance(value, str) and _PRINTED_PICTURE.match(value):
         return (path := re.search(r"""['"]path['"]: ?['"]([^'"]+)""", value)) and path[1]
     return id_from_json(value) if typed else id_from_text(re.sub(r"(#[a-z]+)?#[0-9]+$", "", value))
-
-
-def read_list(path: Path, context: Context) -> Iterator[Piece]:
-    """A JSON list, alone, under "data", or under each split's name."""
-    for key, item, place in json_stream.items(path, context.report, ("data", *SPLITS)):
-        if key in ("", "data", *SPLITS):
-            with context.report.guard(place):
-                yield from_item({"split": key} | item if key in SPLITS else item, place, context.report)
-
-
-def read_lines(path: Path, context: Context) -> Iterator[Piece]:
-    """JSON Lines."""
-    for place, line in text.rows(path, context.report):
-        with context.report.guard(place):
-            yield from_item(json_stream.parse(line), place, context.report)
-
-
-def read_mapping(path: Path, context: Context) -> Iterator[Piece]:
-    """`{ID: FIELDS}`, `{ID: [W, H]}` or `{ID: [CAPTION, ...]}`."""
-    for image_id, value, place in json_stream.items(path, context.report):
-        with context.report.guard(place, image_id):
-            if isinstance(value, list) and len(value) == 2 and not isinstance(value[0], str | dict):
-                value = {"width": value[0], "height": value[1]}
-            fields = value if isinstance(value, dict) else {"caption": value}
-            yield from_item(fields | {"image_id": image_id}, place, context.report)
-
-
-def read_parquet(path: Path, context: Context) -> Iterator[Piece]:
-    """A table as Hugging Face hosts it. The photographs in it stay on disk."""
-    import pyarrow.parquet
-
-    with text.reading(path, pyarrow.ArrowException), pyarrow.parquet.ParquetFile(path) as file:
-        wanted = [column.path for column in file.schema if not column.path.endswith(".bytes")]
-        rows = (row for batch in file.iter_batches(256, columns=wanted) for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
-            with context.report.guard(place := f"{path}, row {number}"):
-                yield from_item(row, place, context.report)

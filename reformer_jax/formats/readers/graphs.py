@@ -1,4 +1,4 @@
-"""Visual Genome's `objects.json`, `relationships.json`, `scene_graphs.json`, and GQA's graphs."""
+"""Scene graphs as JSON: Visual Genome, GQA, OpenPSG and VRD."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,10 +10,20 @@ from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing import json_stream
 from reformer_jax.formats.parsing.groups import Groups
 from reformer_jax.formats.parsing.ids import id_from_json, id_from_text, image_key
-from reformer_jax.formats.parsing.piece import Context, Piece, number, size_in
+from reformer_jax.formats.parsing.piece import (
+    Context,
+    Piece,
+    integer,
+    name_of,
+    number,
+    read_names,
+    relations_in,
+    size_in,
+)
 from reformer_jax.formats.parsing.report import Report
 
 _Object = tuple[str, str, tuple[float, ...]]  # Its id, name and corners.
+_Thing = tuple[str, tuple[float, ...]]  # The same without an id.
 _Edge = tuple[str, str, str]  # The subject's id, the predicate and the object's id.
 
 
@@ -42,8 +52,8 @@ def read_gqa(path: Path, context: Context) -> Iterator[Piece]:
             yield _graph(piece, [_Entry(image_id, place, objects, edges)], context.report)
 
 
-def read_graphs(paths: Sequence[Path], context: Context) -> Iterator[Piece]:
-    """A graph for each image, out of all the files together. Names and predicates become lower case.
+def read_visual_genome(paths: Sequence[Path], context: Context) -> Iterator[Piece]:
+    """`objects.json`, `relationships.json` and `scene_graphs.json`, all together. Names become lower case.
 
     Relationships carry their own copies of their objects, some of which `objects.json` lacks.
     """
@@ -110,4 +120,59 @@ def _graph(piece: Piece, entries: list[_Entry], report: Report) -> Piece:
     report.note("relations without a predicate or a name left out", image, len(edges) - len(relations))
     piece.boxes, piece.labels = np.array([thing[2] for thing in named]), [thing[1] for thing in named]
     piece.relations = relations if related else None
+    return piece.checked()
+
+
+def read_psg(path: Path, context: Context) -> Iterator[Piece]:
+    """`psg.json`, without its masks. The photographs are COCO's, while `image_id` is Visual Genome's."""
+    lists = {key: value for key, value, _ in json_stream.items(path, lists=["data"])}
+    with Report().guard(str(path)):
+        labels = dict(enumerate(lists["thing_classes"] + lists["stuff_classes"]))
+        predicates = dict(enumerate(lists["predicate_classes"]))
+        test = set(map(image_key, lists.get("test_image_ids", ())))
+    for key, item, place in json_stream.items(path, context.report, ["data"]):
+        if key != "data":
+            continue
+        with context.report.guard(place):
+            image_id, things = item.get("coco_image_id") or item["file_name"], item["annotations"]
+            piece = Piece(id_from_text(str(image_id)), place, size_in(item), file_name=item.get("file_name"))
+            piece.split = "test" if image_key(item["image_id"]) in test else "train"
+            piece.boxes = np.array([[number(value, "bbox") for value in thing["bbox"]] for thing in things])
+            for box, thing in zip(piece.boxes, things, strict=True):
+                if integer(thing.get("bbox_mode", 0), "bbox_mode") == 1:  # x, y, width, height
+                    box[2:] += box[:2]
+            piece.labels = [name_of(labels, thing["category_id"], "category") for thing in things]
+            piece.relations = relations_in(item["relations"], predicates)
+            yield piece.checked()
+
+
+def read_vrd(path: Path, context: Context) -> Iterator[Piece]:
+    """`annotations_SPLIT.json`, whose objects have no ids."""
+    labels = read_names(context.companion(path, "objects.json*"))
+    predicates = read_names(context.companion(path, "predicates.json*"))
+
+    def thing(fields: dict[str, Any]) -> _Thing:
+        top, bottom, left, right = (number(value, "bbox") for value in fields["bbox"])
+        return name_of(labels, fields["category"], "category"), (left, top, right, bottom)
+
+    for image_id, items, place in json_stream.items(path, context.report):
+        with context.report.guard(place, image_id):
+            triplets = [
+                (
+                    thing(item["subject"]),
+                    name_of(predicates, item["predicate"], "predicate"),
+                    thing(item["object"]),
+                )
+                for item in items
+            ]
+            yield _of_triplets(Piece(image_id, place), triplets)
+
+
+def _of_triplets(piece: Piece, triplets: Sequence[tuple[_Thing, str, _Thing]]) -> Piece:
+    """An equal name and box is one object."""
+    rows: dict[_Thing, int] = {}
+    piece.relations = [
+        (rows.setdefault(s, len(rows)), p, rows.setdefault(o, len(rows))) for s, p, o in triplets
+    ]
+    piece.boxes, piece.labels = np.array([box for _, box in rows]), [name for name, _ in rows]
     return piece.checked()
