@@ -1,5 +1,1 @@
-"""`score`: saved results against references, and the error analysis.
-
-`reading` pairs the images, `systems` scores each set of results, `sections` and `cards` say what the page holds,
-and `analysis` is what the user calls and gets.
-"""
+"""`score`: `pairing` reads the images, `systems` scores them, and `sections` and `cards` fill the `page`."""

@@ -1,23 +1,26 @@
 """The figures of an error analysis, as SVG and PDF. In all of them a system's place decides its colour."""
 
+import collections
 import dataclasses
 import functools
 import io
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import matplotlib.style
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from reformer_jax.figures import shapes
 from reformer_jax.figures.fonts import families_for
 from reformer_jax.figures.selection import printable
 
-_Series = Mapping[str, Sequence[float]]
 _GREY = "#98a1b0"
 _LONGEST_LABEL = 150  # CSS pixels.
 _STYLE = {
@@ -59,6 +62,16 @@ class Chart:
         return {"svg": svg.getvalue(), "pdf": pdf.getvalue()}
 
 
+class Recalls(NamedTuple):
+    """Each predicate's count, and each system's recall of it. `counted` and `metric` name the two axes."""
+
+    predicates: Sequence[str]
+    counted: str
+    counts: Sequence[int]
+    metric: str
+    series: Mapping[str, Sequence[float]]
+
+
 def histogram(name: str, metric: str, values: Float[np.ndarray, " images"]) -> Chart:
     def draw(figure: Figure) -> None:
         axes = _axes(figure, f"{metric} of an image", "Images")
@@ -78,140 +91,117 @@ def differences(
         sides = values[values > 0], values[values < 0]
         for side, colour in zip(sides, shapes.COLOURS, strict=False):
             axes.hist(side, bins=40, range=(-reach, reach), color=colour, rwidth=0.9)
-        labels = [
-            f"{_label(system)} is better on {len(side):,}"
-            for system, side in zip(systems, sides, strict=True)
-        ]
+        labels = [f"{_label(systems[n])} is better on {len(side):,}" for n, side in enumerate(sides)]
         _legend(figure, [bars[0] for bars in axes.containers], labels)
 
     return Chart(name, f"The difference in {metric}, by image", draw, systems)
 
 
-def bars(name: str, title: str, measure: str, things: Sequence[str], series: _Series) -> Chart:
+def inventions(things: Sequence[str], counts: Mapping[str, collections.Counter[str]]) -> Chart:
     def draw(figure: Figure) -> None:
-        axes = _axes(figure, measure, "", grid="x")
-        for places, width, values, colour in _side_by_side(series):
-            axes.barh(places, values, width, color=colour)
+        axes = _axes(figure, "Times invented", "", grid="x")
+        _side_by_side(axes.barh, [[count[thing] for thing in things] for count in counts.values()])
         axes.set_yticks(range(len(things)), map(_label, things))
         axes.set_ylim(len(things) - 0.4, -0.6)
-        _legend(figure, axes.containers, series)
+        _legend(figure, axes.containers, counts)
 
-    return Chart(name, title, draw, [*things, *series], (5.6, 1.2 + 0.22 * len(things)))
+    size = 5.6, 1.2 + 0.22 * len(things)
+    return Chart("invented-objects", "The most often invented objects", draw, [*things, *counts], size)
 
 
-def recall_and_frequency(
-    name: str, predicates: Sequence[str], frequency: tuple[str, Sequence[int]], recall: tuple[str, _Series]
-) -> Chart:
-    """`frequency` and `recall` each come with the title of their axis."""
-
+def recall_and_frequency(data: Recalls) -> Chart:
     def draw(figure: Figure) -> None:
         above, below = figure.subplots(2, sharex=True, height_ratios=(1, 2))
-        above.bar(range(len(predicates)), frequency[1], color=_GREY)
-        above.set(ylabel=frequency[0], ylim=(0.7, 1.5 * max(*frequency[1], 10)), yscale="log")
-        above.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        above.yaxis.set_major_locator(LogLocator(numticks=8))
-        above.minorticks_off()
-        for places, width, values, colour in _side_by_side(recall[1]):
-            below.bar(places, values, width, color=colour)
-        below.set(ylabel=recall[0], ylim=(0, 100), xlim=(-0.7, len(predicates) - 0.3))
-        below.set_xticks(range(len(predicates)), map(_label, predicates), rotation=90, fontsize=9)
+        above.bar(places := range(len(data.counts)), data.counts, color=_GREY)
+        above.set(ylabel=data.counted, ylim=(0.7, 1.5 * max(*data.counts, 10)))
+        _logarithmic(above, "y").set_major_locator(LogLocator(numticks=8))
+        _side_by_side(below.bar, list(data.series.values()))
+        below.set(ylabel=data.metric, ylim=(0, 100), xlim=(-0.7, len(places) - 0.3))
+        below.set_xticks(places, map(_label, data.predicates), rotation=90, fontsize=9)
         for axes in (above, below):
             axes.grid(axis="y")
-        _legend(figure, below.containers, recall[1])
+        _legend(figure, below.containers, data.series)
 
-    size = min(max(0.2 * len(predicates), 5.6), 11.8), 4.4
-    return Chart(name, "Frequency and recall of each predicate", draw, [*predicates, *recall[1]], size)
+    labels, size = [*data.predicates, *data.series], (min(max(0.2 * len(data.counts), 5.6), 11.8), 4.4)
+    return Chart("recall-by-predicate", "Frequency and recall of each predicate", draw, labels, size)
 
 
-def recall_against_frequency(
-    name: str, predicates: Sequence[str], frequency: tuple[str, Sequence[int]], recall: tuple[str, _Series]
-) -> Chart:
+def recall_against_frequency(data: Recalls) -> Chart:
     """The same as points. A predicate is named beside its best recall, where there is room."""
 
     def draw(figure: Figure) -> None:
-        axes, counts = _axes(figure, f"{frequency[0]}, times", recall[0]), np.maximum(frequency[1], 1)
-        for values, colour, marker in zip(recall[1].values(), shapes.COLOURS, "ox", strict=False):
+        axes, counts = _axes(figure, f"{data.counted}, times", data.metric), np.maximum(data.counts, 1)
+        for values, colour, marker in zip(data.series.values(), shapes.COLOURS, "ox", strict=False):
             axes.plot(counts, values, marker, color=colour, markersize=5, alpha=0.8)
-        axes.set(xscale="log", xlim=(0.8, reach := 4 * max(counts.max(), 5)), ylim=(-3, 104))
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        axes.minorticks_off()
+        axes.set(xlim=(0.8, reach := 4 * max(counts.max(), 5)), ylim=(-3, 104))
+        _logarithmic(axes, "x")
         taken: list[shapes.Rect] = []
-        for text, count, best in zip(
-            map(_label, predicates), counts, np.max([*recall[1].values()], axis=0), strict=True
-        ):
-            place = shapes.Rect(
-                400 * np.log(count) / np.log(reach), best, shapes.text_width(text, 9) + 8, 4.5
-            )
+        bests = np.max([*data.series.values()], axis=0)
+        for text, count, best in zip(map(_label, data.predicates), counts, bests, strict=True):
+            place = shapes.Rect(400 * math.log(count, reach), best, shapes.text_width(text, 9) + 8, 4.5)
             if best > 5 and not any(map(place.overlap, taken)):
                 taken.append(place)
-                axes.annotate(
-                    text, (count, best), (4, 2), textcoords="offset points", size=8, in_layout=False
-                )
-        _legend(figure, axes.lines, recall[1])
+                name = axes.annotate(text, (count, best), (4, 2), textcoords="offset points", size=8)
+                name.set_in_layout(False)
+        _legend(figure, axes.lines, data.series)
 
-    return Chart(name, "Recall against frequency", draw, [*predicates, *recall[1]], (5.6, 4))
+    labels = [*data.predicates, *data.series]
+    return Chart("recall-against-frequency", "Recall against frequency", draw, labels, (5.6, 4))
 
 
 def confusions(
-    name: str,
-    system: str,
-    predicates: Sequence[str],
-    others: Sequence[str],
-    counts: Float[np.ndarray, "true given"],
+    name: str, system: str, predicates: Sequence[str], counts: Mapping[tuple[str, str | None], int]
 ) -> Chart:
-    """The columns are `predicates` and then `others`."""
+    """`counts` is by true and given predicate."""
+    columns: dict[str | None, int] = {None: -1, **{true: column for column, true in enumerate(predicates)}}
+    cells = np.zeros((len(predicates), len(predicates) + 2))
+    for (true, given), times in counts.items():
+        if true in predicates:
+            cells[columns[true], columns.get(given, -2)] += times
 
     def draw(figure: Figure) -> None:
-        axes, shares = figure.subplots(), 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        axes, shares = figure.subplots(), 100 * cells / np.maximum(cells.sum(axis=1, keepdims=True), 1)
         axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=100, edgecolors="white", linewidth=0.5)
-        for (row, column), share in np.ndenumerate(shares):
-            if share >= 1:
-                style = {
-                    "color": "white" if share > 60 else shapes.INK,
-                    "weight": "bold" if row == column else "normal",
-                }
-                axes.text(column + 0.5, row + 0.5, f"{share:.0f}", style, ha="center", va="center", size=8)
-        columns = list(map(_label, [*predicates, *others]))
-        axes.set_xticks(
-            np.arange(len(columns)) + 0.5, columns, rotation=45, ha="right", rotation_mode="anchor"
-        )
-        axes.set_yticks(np.arange(len(predicates)) + 0.5, columns[: len(predicates)])
-        axes.set(xlabel="Predicted", ylabel="True", ylim=(len(predicates), 0))
+        for row, column in np.argwhere(shares >= 1):
+            colour = "white" if shares[row, column] > 60 else shapes.INK
+            style = {"color": colour, "weight": "bold" if row == column else "normal", "size": 8}
+            axes.text(column + 0.5, row + 0.5, f"{shares[row, column]:.0f}", style, ha="center", va="center")
+        labels = [*map(_label, predicates), "(another)", "(no pair)"]
+        axes.set_xticks(np.arange(len(labels)) + 0.5, labels, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(np.arange(len(predicates)) + 0.5, labels[:-2])
+        axes.set(xlabel="Predicted", ylabel="True", ylim=(len(predicates), 0), frame_on=False)
         axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
 
     return Chart(name, f"What {system} takes each predicate for, in percent", draw, predicates, (5.6, 4.9))
 
 
-def lengths(name: str, series: Mapping[str, Sequence[int]]) -> Chart:
-    """The last series is the references."""
+def lengths(sentences: Mapping[str, Sequence[Sequence[str]]]) -> Chart:
+    """The last side is the references."""
 
     def draw(figure: Figure) -> None:
-        axes = _axes(figure, "Words", "Captions, %")
-        longest = int(max(np.percentile(values, 99.5) for values in series.values())) + 1
-        for values, colour in zip(series.values(), _with_grey_last(series), strict=True):
-            shares = 100 * np.bincount(values, minlength=longest + 1)[: longest + 1] / len(values)
-            axes.plot(shares, color=colour, marker="o", markersize=3.5)
+        axes, sides = _axes(figure, "Words", "Captions, %"), [list(map(len, s)) for s in sentences.values()]
+        end = int(max(np.percentile(side, 99.5) for side in sides)) + 2
+        for side, colour in zip(sides, [*shapes.COLOURS[: len(sides) - 1], _GREY], strict=True):
+            axes.plot(100 * np.bincount(side, minlength=end)[:end] / len(side), "o-", c=colour, ms=3.5)
         axes.set_ylim(bottom=0)
-        _legend(figure, axes.lines, series)
+        _legend(figure, axes.lines, sentences)
 
-    return Chart(name, "Caption length", draw, series)
+    return Chart("caption-length", "Caption length", draw, sentences)
 
 
-def vocabulary(name: str, series: Mapping[str, Sequence[int]]) -> Chart:
-    """Each series has a count for every word. The last is the references."""
+def vocabulary(words: Mapping[str, collections.Counter[str]]) -> Chart:
+    """The last side is the references."""
 
     def draw(figure: Figure) -> None:
         axes = _axes(figure, "The most used words", "Share of all words written, %")
-        for counts, colour in zip(series.values(), _with_grey_last(series), strict=True):
-            shares = 100 * np.cumsum(sorted(counts, reverse=True)) / max(sum(counts), 1)
+        for side, colour in zip(words.values(), [*shapes.COLOURS[: len(words) - 1], _GREY], strict=True):
+            shares = 100 * np.cumsum(sorted(side.values(), reverse=True)) / max(side.total(), 1)
             axes.plot(np.arange(len(shares)) + 1, shares, color=colour)
-        axes.set(xlim=(1, max(10, *map(len, series.values()))), ylim=(0, 101), xscale="log")
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        axes.minorticks_off()
-        _legend(figure, axes.lines, series)
+        axes.set(xlim=(1, max(10, *map(len, words.values()))), ylim=(0, 101))
+        _logarithmic(axes, "x")
+        _legend(figure, axes.lines, words)
 
-    return Chart(name, "Vocabulary use", draw, series)
+    return Chart("vocabulary", "Vocabulary use", draw, words)
 
 
 def _axes(figure: Figure, across: str, up: str, grid: str = "y") -> Axes:
@@ -222,16 +212,19 @@ def _axes(figure: Figure, across: str, up: str, grid: str = "y") -> Axes:
     return axes
 
 
-def _side_by_side(
-    series: _Series,
-) -> Iterable[tuple[Float[np.ndarray, " bars"], float, Sequence[float], str]]:
+def _logarithmic(axes: Axes, name: str) -> Axis:
+    axes.set(**{f"{name}scale": "log"})
+    axes.minorticks_off()
+    (axis := getattr(axes, f"{name}axis")).set_major_formatter("{x:,.0f}")
+    return axis
+
+
+def _side_by_side(bars: Callable[..., object], series: Sequence[Sequence[float]]) -> None:
     width = 0.8 / len(series)
-    for number, values in enumerate(series.values()):
-        yield np.arange(len(values)) - 0.4 + width * (number + 0.5), width, values, shapes.COLOURS[number]
-
-
-def _with_grey_last(series: Mapping[str, object]) -> list[str]:
-    return [*shapes.COLOURS[: len(series) - 1], _GREY]
+    for number, values in enumerate(series):
+        bars(
+            np.arange(len(values)) - 0.4 + width * (number + 0.5), values, width, color=shapes.COLOURS[number]
+        )
 
 
 def _legend(figure: Figure, handles: Iterable, labels: Iterable[str]) -> None:

@@ -2,23 +2,24 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reformer_jax.data import layout
 from reformer_jax.errors import UserError
-from reformer_jax.formats import readers as sources
-from reformer_jax.formats import scene_file
+from reformer_jax.formats import readers, scene_file
 from reformer_jax.formats.joining.identity import Entry, Images
+from reformer_jax.formats.names import read_names
 from reformer_jax.formats.parsing.ids import image_key, name_different_files
 from reformer_jax.formats.parsing.piece import Context, Piece
 from reformer_jax.formats.parsing.report import Report
 from reformer_jax.metrics import graphs
 from reformer_jax.runtime import files
-from reformer_jax.scene import Scene, split_name
+from reformer_jax.scene import Scene, name_key, split_name
 
 if TYPE_CHECKING:
     from reformer_jax.data.dataset import Dataset
@@ -48,16 +49,16 @@ class Input:
                     "`score_captions` takes plain strings."
                 )
             return cls(role, scenes=scenes)
-        if files.in_bucket(given) or os.path.isfile(Path(given).expanduser() / layout.MANIFEST):
+        if files.in_bucket(given) or layout.is_packed(files.as_path(given)):
             from reformer_jax.data.dataset import Dataset  # Slow to import.
 
             return cls(os.fspath(given), dataset=Dataset(given))
-        return cls(os.fspath(given), path=Path(given).expanduser())
+        return cls(os.fspath(given), path=files.local_path(given))
 
-    def pieces(self, report: Report, splits: Iterable[str] = ()) -> Iterator[tuple[sources.Format, Piece]]:
+    def pieces(self, report: Report, splits: Iterable[str] = ()) -> Iterator[tuple[readers.Format, Piece]]:
         """Of a packed data set, only `splits` are read, if there are any."""
         if self.path:
-            for source in sources.open_sources([self.path]):
+            for source in readers.open_sources([self.path]):
                 for piece in source.pieces(Context(report, files=[self.path])):
                     yield source.format, piece
         elif self.dataset:
@@ -66,14 +67,37 @@ class Input:
         else:
             yield from self._of_scenes(self.scenes)
 
-    def _of_scenes(self, scenes: Iterable[Scene], **fields: Any) -> Iterator[tuple[sources.Format, Piece]]:
+    def _of_scenes(self, scenes: Iterable[Scene], **fields: Any) -> Iterator[tuple[readers.Format, Piece]]:
         for number, scene in enumerate(scenes, 1):
             piece = Piece.of(scene, f"{self.name}, item {number}")
-            yield sources.SCENE_FILE, dataclasses.replace(piece, features=None, vouched=True, **fields)
+            yield readers.SCENE_FILE, dataclasses.replace(piece, features=None, vouched=True, **fields)
 
 
-@dataclasses.dataclass(frozen=True)
-class Paired:
+class Names:
+    """The renamings of a name table, or of the model that was trained with one."""
+
+    def __init__(self, source: str | os.PathLike[str] | None) -> None:
+        if source and (os.fspath(source).lower().endswith(".csv") or os.path.isfile(source)):
+            renamings = read_names(source)
+        elif source:
+            from reformer_jax.inference.folder import read_card  # Imports JAX, which scoring does without.
+
+            renamings = read_card(source).names
+        self.table = {(kind, old): new for kind, old, new in renamings} if source else {}
+
+    def of(self, kind: str, name: str) -> str:
+        return self.table.get((kind, name_key(name)), name)
+
+    def scene(self, scene: Scene) -> Scene:
+        if not self.table or not scene.relations:
+            return scene
+        return scene.replace(
+            labels=[self.of("label", name) for name in scene.labels or ()],
+            relations=[r._replace(predicate=self.of("predicate", r.predicate)) for r in scene.relations],
+        )
+
+
+class Paired(NamedTuple):
     """The scored images, in one order: their references, each system's results, and their photographs' names."""
 
     truths: list[Scene]
@@ -113,7 +137,7 @@ def read_paired(results: Sequence[Input], references: Sequence[Input], split: st
     return Paired([truth_of[key] for key in keys], predictions, [names_of[key] for key in keys])
 
 
-def read_training(given: Input) -> collections.Counter[graphs.Triplet]:
+def read_training(given: Input, names: Names) -> collections.Counter[graphs.Triplet]:
     """How often each triplet is in the training split, or in every image if none is marked as such."""
     report, by_split = Report(), dict[bool, collections.Counter[graphs.Triplet]]()
     splits = {"train"}.intersection(given.dataset.splits) if given.dataset else ()
@@ -121,13 +145,16 @@ def read_training(given: Input) -> collections.Counter[graphs.Triplet]:
         counts = by_split.setdefault(split_name(piece.split or "") == "train", collections.Counter())
         graph = piece.truth or piece
         if graph.relations and (graph.labels or not given.dataset):
-            counts.update(graphs.triplets(_scene(graph, (), report)))
+            counts.update(graphs.triplets(names.scene(_scene(graph, (), report))))
     return by_split.get(True, by_split.get(False, collections.Counter()))
 
 
+def some(names: Sequence[str | int]) -> str:
+    return ", ".join(map(repr, names[:3])) + (", ..." if len(names) > 3 else "")
+
+
 def some_images(ids: Sequence[str | int]) -> str:
-    examples = ", ".join(map(repr, ids[:3])) + (", ..." if len(ids) > 3 else "")
-    return f"{len(ids)} image{'s' * (len(ids) > 1)} ({examples})"
+    return f"{len(ids)} {'images' if len(ids) > 1 else 'image'} ({some(ids)})"
 
 
 def _splits_with(ids: Iterable[str | int], given: Input) -> list[str]:
@@ -140,7 +167,8 @@ def _splits_with(ids: Iterable[str | int], given: Input) -> list[str]:
         for scene in given.dataset.split(name).annotations() if wanted else ():
             if (key := image_key(scene.id)) in wanted and not name_different_files(wanted[key], scene.id):
                 del wanted[key]
-        splits += [name] * (len(wanted) < before)
+        if len(wanted) < before:
+            splits.append(name)
     return splits
 
 
@@ -152,39 +180,33 @@ def _check_images(
     referenced: int,
 ) -> None:
     where = " and ".join(given.name for given in references) + (f" (split {split})" if split else "")
-    for given in [given for given in found if not found[given]] + [references[0]] * (not referenced):
-        if split and given in references:
-            raise UserError(
-                f"{where} has no captions or relations. Name another split, or leave --split out."
-            )
-        kind = f"is {sources.recognise(given.path).name}, with" if given.path else "has"
+    empty = [given for given in found if not found[given]]
+    if split and not (empty or referenced):
+        raise UserError(f"{where} has no captions or relations. Name another split, or leave --split out.")
+    if empty or not referenced:
+        given = empty[0] if empty else references[0]
+        kind = f"is {readers.recognise(given.path).name}, with" if given.path else "has"
         raise UserError(f"{given.name} {kind} no captions or relations in it. Name another.")
 
     def check_within(given: Input, other: str, keys: Collection[str], remedy: str) -> None:
         if absent := [scene.id for key, scene in found[given].items() if key not in keys]:
             raise UserError(f"{given.name} has {some_images(absent)} that {other} lacks. {remedy}")
 
-    first, *others = found
-    check_within(first, where, truths, "Name the references of the same split.")
-    for other in others:
-        for one, another in ((other, first), (first, other)):
-            check_within(
-                one, another.name, found[another], "A paired test needs results for the same images."
-            )
+    check_within(next(iter(found)), where, truths, "Name the references of the same split.")
+    for other, one in itertools.permutations(found, 2):
+        check_within(one, other.name, found[other], "A paired test needs results for the same images.")
     if len(truths) < referenced:
-        _logger.warning(
-            "Only %d of the %d images in %s have a result, and only those are scored.",
-            *(len(truths), referenced, where),
-        )
+        message = "Only %d of the %d images in %s have a result, and only those are scored."
+        _logger.warning(message, len(truths), referenced, where)
 
 
-def _as_result(given: Input, kind: sources.Format, piece: Piece) -> Piece:
-    if kind is not sources.SCENE_FILE and piece.captions:
+def _as_result(given: Input, kind: readers.Format, piece: Piece) -> Piece:
+    if kind is not readers.SCENE_FILE and piece.captions:
         if len(piece.captions) > 1:
             raise _several(given, piece)
         piece.caption = piece.captions[0]
     # A result that lacks its caption is an error, but COCO's list of images may be longer.
-    piece.vouched |= kind is not sources.COCO
+    piece.vouched |= kind is not readers.COCO
     return piece
 
 
@@ -223,9 +245,7 @@ def _reference(by_file: Sequence[Sequence[Piece]], report: Report) -> Scene:
     regions = [[piece.truth or piece for piece in file] for file in by_file]
     with_graph = first([piece for piece in file if piece.relations] for file in regions)
     if len(with_graph) > 1:
-        raise UserError(
-            f"{with_graph[1].place}: this is a second graph for image {pieces[0].id!r}. Keep one."
-        )
+        raise UserError(f"{with_graph[1].place}: image {pieces[0].id!r} has a second graph here. Keep one.")
     labelled = first([p for p in file if p.labels is not None and p.boxes is not None] for file in regions)
     given = first([caption for piece in file for caption in piece.captions] for file in by_file)
     captions = list(filter(str.strip, given))
@@ -239,11 +259,9 @@ def _reference(by_file: Sequence[Sequence[Piece]], report: Report) -> Scene:
 def _scene(piece: Piece, others: Sequence[Piece], report: Report, **fields: Any) -> Scene:
     """Without features, which scoring does not need."""
     size = next((other.size for other in (piece, *others) if other.size), NO_SIZE)
-    fields |= {
-        name: value
-        for name in ("boxes", "labels", "scores", "relations")
-        if (value := getattr(piece, name)) is not None
-    }
+    for name in ("boxes", "labels", "scores", "relations"):
+        if (value := getattr(piece, name)) is not None:
+            fields[name] = value
     with report.guard(piece.place, piece.id):
         scene = Scene(id=piece.id, width=size[0], height=size[1], **fields)
         graphs.triplets(scene)  # Refuses relations without labels while their line is known.

@@ -4,28 +4,25 @@ import collections
 import contextlib
 import functools
 import logging
-import logging.handlers
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from reformer_jax.analysis.names import Names
-from reformer_jax.analysis.pairing import Given, Input, Paired, read_paired, read_training
+from reformer_jax.analysis import tables
+from reformer_jax.analysis.pairing import Given, Input, Names, read_paired, read_training
 from reformer_jax.analysis.systems import System
 from reformer_jax.errors import UserError
-from reformer_jax.figures import files
 from reformer_jax.formats.parsing import text
-from reformer_jax.metrics import significance, tables
-from reformer_jax.metrics.graphs import Triplet
-from reformer_jax.runtime import outputs
-from reformer_jax.runtime.files import in_bucket
+from reformer_jax.metrics import significance
+from reformer_jax.runtime import files, outputs
 
 if TYPE_CHECKING:
-    from reformer_jax.analysis.page import Section
+    from reformer_jax.analysis.charts import Chart
+    from reformer_jax.analysis.sections import Section
 
 _Path = str | os.PathLike[str]
 
@@ -63,32 +60,43 @@ def score(
     """
     compared = [Input.of(results, "results"), *([] if against is None else [Input.of(against, "against")])]
     truth = [Input.of(given, "references") for given in _several(references)]
-    inputs = [*compared, *truth, *([] if seen is None else [Input.of(seen, "seen")])]
+    trained_on = None if seen is None else Input.of(seen, "seen")
     with _warnings() as notes:
-        renaming, listed = Names(names), _lines(predicates)
-        synonym_lines = _lines(synonyms)
+        renaming, listed, synonym_lines = Names(names), _lines(predicates), _lines(synonyms)
         paired = read_paired(compared, truth, split)
         packed = next((given for given in truth if given.dataset and "train" in given.dataset.splits), None)
-        training = None
-        if seen is not None and not (training := renaming.triplets(read_training(inputs[-1]))):
-            raise UserError(f"{inputs[-1].name} has no relations. Name a file of the training graphs.")
-        if seen is None and packed and any(scene.relations for scene in paired.truths):
-            training = renaming.triplets(read_training(packed))
+        training = trained_on and read_training(trained_on, renaming)
+        if trained_on and not training:
+            raise UserError(f"{trained_on.name} has no relations. Name a file of the training graphs.")
+        if packed and not trained_on and any(scene.relations for scene in paired.truths):
+            training = read_training(packed, renaming)
+        frequencies = collections.Counter(triplet[1] for triplet in (training.elements() if training else ()))
         if listed is None and packed:
-            listed = [predicate for _, predicate, _ in training or ()]
-        listed = listed and sorted({renaming.of("predicate", name) for name in listed})
+            listed = list(frequencies)
+        listed = [renaming.of("predicate", name) for name in listed or ()]
         systems = []
         for given, predictions in zip(compared, paired.predictions, strict=True):
-            systems.append(system := System(given.name, predictions, paired.truths, predicates=listed))
+            systems.append(system := System(given.name, predictions, paired.truths))
             system.score_captions(java, synonym_lines)
-            system.score_graphs(renaming, training)
-            if not system.overall:
+            system.score_graphs(renaming, listed, training)
+            if not system.sheet.corpus:
                 raise UserError(
                     f"{given.name} and {truth[0].name} have neither captions nor relations to compare. Results "
                     'need "caption" or "relations", and references "captions" or "relations".'
                 )
+    inputs = [given.path for given in (*compared, *truth, trained_on) if given and given.path]
     sources = " and ".join(given.name for given in truth)
-    return Analysis(systems, paired, training, sources, notes, [given.path for given in inputs if given.path])
+    return Analysis(systems, _Background(paired.file_names, frequencies, sources, notes, inputs))
+
+
+class _Background(NamedTuple):
+    """What the saved files need beside the scores."""
+
+    file_names: Sequence[Sequence[str]]
+    frequencies: collections.Counter[str]  # Of the predicates in training.
+    references: str
+    notes: Sequence[str]
+    inputs: Sequence[_Path]
 
 
 class Analysis:
@@ -102,46 +110,32 @@ class Analysis:
         t_test: By metric, the paired t-test of the results against the other system.
     """
 
-    def __init__(
-        self,
-        systems: Sequence[System],
-        paired: Paired,
-        training: Mapping[Triplet, int] | None,
-        references: str,
-        notes: Sequence[str],
-        inputs: Sequence[Path],
-    ) -> None:
-        self._systems, self._paired, self._training = systems, paired, training
-        self._references, self._notes, self._inputs = references, notes, inputs
+    def __init__(self, systems: Sequence[System], background: _Background) -> None:
+        self._systems, self._background = dict(zip(_short_names(systems), systems, strict=True)), background
         first, *others = systems
-        self.scores: dict[str, float] = first.overall
-        self.against: dict[str, float] | None = others[0].overall if others else None
+        self.scores: dict[str, float] = first.sheet.corpus
+        self.against: dict[str, float] | None = others[0].sheet.corpus if others else None
         self.ids: list[str | int] = [scene.id for scene in first.predictions]
-        self.per_image: dict[str, Float[np.ndarray, " images"]] = first.per_image
+        self.per_image: dict[str, Float[np.ndarray, " images"]] = first.sheet.per_image
         self.t_test: dict[str, significance.PairedTest] = {
-            metric: significance.paired_t_test(values, other.per_image[metric])
+            metric: significance.paired_t_test(values, other.sheet.per_image[metric])
             for other in others
-            for metric, values in first.per_image.items()
-            if metric in other.per_image
+            for metric, values in self.per_image.items()
+            if metric in other.sheet.per_image
         }
 
     @property
     def intervals(self) -> dict[str, tuple[float, float]]:
         """By metric, the 95% confidence interval of the results' score."""
-        return {
-            metric: significance.interval(values) for metric, values in self._systems[0].resamples.items()
-        }
+        first, *_ = self._systems.values()
+        return {metric: significance.interval(values) for metric, values in first.resamples.items()}
 
     @property
     def difference_intervals(self) -> dict[str, tuple[float, float]]:
         """By metric, the paired 95% confidence interval of the results' score minus the other system's."""
-        first, *others = self._systems
-        return {
-            metric: first.interval_above(other, metric)
-            for other in others
-            for metric in first.resamples
-            if metric in other.resamples
-        }
+        first, *others = (system.resamples for system in self._systems.values())
+        shared = [(metric, other) for other in others for metric in first if metric in other]
+        return {metric: significance.interval(first[metric] - other[metric]) for metric, other in shared}
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -152,74 +146,73 @@ class Analysis:
 
     def save(self, path: _Path, *, photos: _Path | None = None) -> None:
         """Writes the error analysis as one HTML page, with those images' photographs that the folder `photos` has."""
-        from reformer_jax.analysis import cards, sections
-        from reformer_jax.analysis.page import as_page
+        from reformer_jax.analysis import cards, page
 
-        check_destination(path, self._inputs)
-        gallery = cards.browser(self._systems, self._paired.file_names, photos)
-        titles = sections.short_names(self._systems)
-        summary = f"{len(self.ids):,} images, scored against {self._references}. Scores are times 100."
+        known = self._background
+        outputs.check(path, known.inputs)
+        browser = cards.browser(list(self._systems.values()), known.file_names, photos)
         outputs.write(
-            os.path.expanduser(path), as_page(titles, summary, self._notes, self._sections, gallery)
+            path, page.as_page([*self._systems], known.references, known.notes, self._sections, browser)
         )
 
     def save_figures(self, folder: _Path) -> None:
         """Writes each of the page's figures as NAME.svg and NAME.pdf."""
-        self._save_each(folder, [chart for section in self._sections for chart in section.charts])
+        self._save(folder, _files(chart for section in self._sections for chart in section.figures))
 
     def save_tables(self, folder: _Path) -> None:
         """Writes each of the page's tables as NAME.tex and NAME.csv, and every image's scores as images.csv."""
         from reformer_jax.analysis.sections import image_table
 
-        self._save_each(folder, [table for section in self._sections for table in section.tables])
-        self._write(folder, "images.csv", image_table(self._systems).as_csv().encode())
+        images = {"images.csv": image_table(self._systems, self.ids).as_csv().encode()}
+        self._save(folder, _files(table for section in self._sections for table in section.tables) | images)
 
     def __repr__(self) -> str:
         if self.against is None:
             return tables.score_table(self.scores)
-        return tables.comparison_table(self.scores, self.against, self.t_test)
+        rows = []
+        for metric in self.scores | self.against:
+            images, _, t, p = self.t_test.get(metric, (None,) * 4)
+            values = self.scores.get(metric), self.against.get(metric), images, t, p
+            cells = zip(values, (".2f", ".2f", "d", ".2f", ".2g"), strict=True)
+            rows.append([metric, *("-" if value is None else format(value, spec) for value, spec in cells)])
+        return tables.plain_table(rows, ["", "results", "against", "images", "t", "p"])
 
     @functools.cached_property
     def _sections(self) -> list["Section"]:
         from reformer_jax.analysis.sections import sections  # Matplotlib is slow to import.
 
-        frequencies = collections.Counter[str]()
-        for (_, predicate, _), count in (self._training or {}).items():
-            frequencies[predicate] += count
-        return sections(self._systems, self.t_test, frequencies)
+        return sections(self._systems, self.t_test, self._background.frequencies)
 
-    def _save_each(self, folder: _Path, exhibits: Sequence[Any]) -> None:
-        check_destination(folder, folder=True)
-        for exhibit in exhibits:
-            for suffix, content in exhibit.files.items():
-                self._write(folder, f"{exhibit.name}.{suffix}", content)
-
-    def _write(self, folder: _Path, name: str, content: bytes) -> None:
-        check_destination(path := os.path.join(os.path.expanduser(folder), name), self._inputs)
-        outputs.write(path, content)
+    def _save(self, folder: _Path, contents: dict[str, bytes]) -> None:
+        place = outputs.check(folder, kind="folder")
+        for name, content in contents.items():
+            outputs.write(outputs.check(place / name, self._background.inputs), content)
 
 
-def check_destination(path: _Path, inputs: Iterable[_Path] = (), *, folder: bool = False) -> None:
-    """Refuses an output that cannot be written, or that would replace an input."""
-    if in_bucket(path):
-        return
-    files.check_output(Path(os.path.expanduser(path)), folder=folder)
-    if os.path.realpath(os.path.expanduser(path)) in {
-        os.path.realpath(os.path.expanduser(given)) for given in inputs
-    }:
-        raise UserError(f"{path} is an input, and would be overwritten. Name another output.")
+def _files(exhibits: Iterable["Chart | tables.Table"]) -> dict[str, bytes]:
+    return {f"{each.name}.{suffix}": content for each in exhibits for suffix, content in each.files.items()}
+
+
+def _short_names(systems: Sequence[System]) -> list[str]:
+    """The files' names, or else their folders', if those tell them apart."""
+    paths = [PurePath(system.name) for system in systems]
+    stems, folders = [path.name.partition(".json")[0] for path in paths], [path.parent.name for path in paths]
+    for names in (stems, folders, list(map(str, paths))):
+        if len(set(names) - {"", "references"}) == len(systems):
+            return names
+    return ["results", "against"][: len(systems)]
 
 
 def _several(references: Any) -> Sequence[Given]:
-    is_list = isinstance(references, list | tuple) and references
-    return (
-        references if is_list and all(isinstance(r, str | os.PathLike) for r in references) else [references]
+    is_paths = isinstance(references, list | tuple) and all(
+        isinstance(r, str | os.PathLike) for r in references
     )
+    return references if is_paths and references else [references]
 
 
 def _lines(given: _Path | Iterable[str] | None) -> list[str] | None:
     if isinstance(given, str | os.PathLike):
-        if lines := [line.strip() for _, line in text.filled_lines(Path(os.path.expanduser(given)))]:
+        if lines := [line.strip() for _, line in text.filled_lines(files.local_path(given))]:
             return lines
         raise UserError(f"{given} is empty. Write the list into it, an item a line, or leave it out.")
     return None if given is None else list(given)

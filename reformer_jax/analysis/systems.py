@@ -1,110 +1,85 @@
 """The scores of one system's results, with what the error analysis needs of each image."""
 
-import dataclasses
+import collections
 import functools
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-from reformer_jax.analysis.names import Names
-from reformer_jax.analysis.pairing import NO_SIZE, some_images
+from reformer_jax.analysis.pairing import NO_SIZE, Names, some, some_images
 from reformer_jax.boxes import object_labels
 from reformer_jax.errors import UserError
 from reformer_jax.metrics import graphs, significance
 from reformer_jax.metrics.captions import bad_ending_rate, score_captions
 from reformer_jax.metrics.hallucination import Mention, find_hallucinations
-from reformer_jax.metrics.wording import Wording
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Scene, name_key
 
 _logger = logging.getLogger(__name__)
 
 CUTOFF = 50  # The K at which predicates and single relations are judged.
+_MANY_UNUSED = 0.05  # A share of the true relations' names.
 
 
-@dataclasses.dataclass(frozen=True)
 class System:
     """One set of results. The mappings by image count from 0, and lack the images that they do not apply to."""
 
-    name: str
-    predictions: Sequence[Scene]
-    truths: Sequence[Scene]
-    overall: dict[str, float] = dataclasses.field(default_factory=dict)
-    per_image: dict[str, Float[np.ndarray, " images"]] = dataclasses.field(default_factory=dict)
-    captions: dict[int, str] = dataclasses.field(default_factory=dict)
-    caption_tallies: dict[str, significance.Tally] = dataclasses.field(default_factory=dict)
-    mentioned: dict[int, list[Mention]] = dataclasses.field(default_factory=dict)
-    invented: dict[int, list[Mention]] = dataclasses.field(default_factory=dict)
-    # As they are compared.
-    graph_pairs: dict[int, tuple[Scene, Scene]] = dataclasses.field(default_factory=dict)
-    hits: dict[int, graphs.ImageHits] = dataclasses.field(default_factory=dict)
-    predicates: Sequence[str] | None = None
+    def __init__(self, name: str, predictions: Sequence[Scene], truths: Sequence[Scene]) -> None:
+        self.name, self.predictions, self.truths = name, predictions, truths
+        self.sheet = significance.ScoreSheet()
+        self.captions: dict[int, str] = {}
+        self.mentioned: dict[int, list[Mention]] = {}
+        self.invented: dict[int, list[Mention]] = {}
+        self.graph_pairs: dict[int, tuple[Scene, Scene]] = {}  # Renamed and scaled, as they are compared.
+        self.hits: dict[int, graphs.ImageHits] = {}
 
-    def interval_above(self, other: "System", metric: str) -> tuple[float, float]:
-        """The paired 95% confidence interval of its score minus the other's."""
-        return significance.interval(self.resamples[metric] - other.resamples[metric])
-
-    def score_captions(self, java: bool, synonyms: Sequence[str] | None = None) -> None:
+    def score_captions(self, java: bool, synonyms: Sequence[str] | None) -> None:
         images = [image for image, truth in enumerate(self.truths) if truth.captions]
         lacking = [self.predictions[image].id for image in images if self.predictions[image].caption is None]
         if len(lacking) == len(images):
             return
         if lacking:
-            raise UserError(
-                f'{self.name} has no caption for {some_images(lacking)}. Give each one a "caption", even if empty.'
-            )
-        if unreferenced := [truth.id for truth in self.truths if not truth.captions]:
-            _logger.warning(
-                "Caption scores leave out %s, for want of reference captions.", some_images(unreferenced)
-            )
-        self.captions.update({image: self.predictions[image].caption or "" for image in images})
+            remedy = 'Give each one a "caption", even if empty.'
+            raise UserError(f"{self.name} has no caption for {some_images(lacking)}. {remedy}")
+        if bare := [truth.id for truth in self.truths if not truth.captions]:
+            _logger.warning("Caption scores leave out %s, for want of reference captions.", some_images(bare))
+        self.captions = {image: self.predictions[image].caption or "" for image in images}
         candidates, truths = list(self.captions.values()), [self.truths[image] for image in images]
         references = [truth.captions for truth in truths]
-        self._keep(score_captions(candidates, references, java))
-        _logger.info(
-            "%s: %d captions, of which %.2f%% end on an article or a preposition.",
-            *(self.name, len(candidates), bad_ending_rate(candidates)),
-        )
+        self._keep(score_captions(candidates, references, java), images)
+        message = "%s: %d captions, of which %.2f%% end on an article or a preposition."
+        _logger.info(message, self.name, len(candidates), bad_ending_rate(candidates))
         if found := find_hallucinations(candidates, references, list(map(object_labels, truths)), synonyms):
-            self._keep(found.scores)
-            self.mentioned.update(zip(images, found.mentioned, strict=True))
-            self.invented.update(zip(images, found.invented, strict=True))
+            self._keep(found.scores, images)
+            self.mentioned = dict(zip(images, found.mentioned, strict=True))
+            self.invented = dict(zip(images, found.invented, strict=True))
             _warn_of_weak_labels(truths)
 
-    def score_graphs(self, names: Names, seen: Collection[graphs.Triplet] | None) -> None:
+    def score_graphs(
+        self, names: Names, predicates: Sequence[str] | None, seen: Collection[graphs.Triplet] | None
+    ) -> None:
         if all(prediction.relations is None for prediction in self.predictions):
             return
-        pairs = enumerate(zip(self.predictions, self.truths, strict=True))
-        annotated = {image: pair for image, pair in pairs if pair[1].relations}
-        if resized := [pair[0].id for pair in annotated.values() if _is_resized(*pair)]:
-            _logger.warning(
-                "%s has %s at another size than the references. Their boxes are scaled to match.",
-                *(self.name, some_images(resized)),
-            )
-        for image, (prediction, truth) in annotated.items():
-            self.graph_pairs[image] = names.scene(_at_size_of(truth, prediction)), names.scene(truth)
-            self.hits[image] = graphs.image_hits(*self.graph_pairs[image], seen)
-        if annotated:
-            predictions, truths = zip(*self.graph_pairs.values(), strict=True)
-            names.warn_of_foreign(self.name, predictions, truths, seen or ())
-        self.overall.update(recalls := graphs.recalls(self.hits.values(), self.predicates))
-        # mR@K is a mean over predicates, so an image has no value of its own.
-        for metric in (metric for metric in recalls if not metric.startswith("mR")):
-            shares = {
-                image: graphs.shares(hits, metric).get("all", np.nan) for image, hits in self.hits.items()
-            }
-            self.per_image[metric] = self._for_all_images(shares)
+        resized = []
+        for image, (prediction, truth) in enumerate(zip(self.predictions, self.truths, strict=True)):
+            if truth.relations:
+                if scaled := _at_size_of(truth, prediction):
+                    resized.append(prediction.id)
+                self.graph_pairs[image] = names.scene(scaled or prediction), names.scene(truth)
+                self.hits[image] = graphs.image_hits(*self.graph_pairs[image], seen)
+        if resized:
+            message = "%s has %s at another size than the references. Their boxes are scaled to match."
+            _logger.warning(message, self.name, some_images(resized))
+        for kind in ("labels", "predicates"):
+            if problem := self._foreign_names(kind, seen or (), is_renamed=bool(names.table)):
+                message = "%s %s. If the model renames %s (data.names), give --names that model or its table."
+                _logger.warning(message, self.name, problem, kind)
+        self._keep(graphs.score_hits(list(self.hits.values()), predicates), list(self.hits))
 
     @functools.cached_property
     def resamples(self) -> dict[str, Float[np.ndarray, " resamples"]]:
-        of_graphs = graphs.score_hits(list(self.hits.values()), self.predicates).tallies if self.hits else {}
-        found = significance.resampled(self.caption_tallies) | significance.resampled(of_graphs)
-        return {metric: found[metric] for metric in self.overall}
-
-    @functools.cached_property
-    def wording(self) -> Wording:
-        return Wording.of(list(self.captions.values()))
+        return {metric: significance.resampled(tally) for metric, tally in self.sheet.tallies.items()}
 
     @functools.cached_property
     def taken_for(self) -> dict[int, list[str | None]]:
@@ -112,14 +87,40 @@ class System:
         pairs = self.graph_pairs.items()
         return {image: graphs.taken_for(*pair, CUTOFF) for image, pair in pairs if pair[0].relations}
 
-    def _keep(self, scores: significance.ScoreSheet) -> None:
-        self.overall.update(scores.corpus)
-        self.caption_tallies.update(scores.tallies)
-        for metric, values in scores.per_image.items():
-            self.per_image[metric] = self._for_all_images(dict(zip(self.captions, values, strict=True)))
+    def _keep(self, sheet: significance.ScoreSheet, images: Sequence[int]) -> None:
+        self.sheet |= sheet
+        for metric, values in sheet.per_image.items():
+            self.sheet.per_image[metric] = np.full(len(self.truths), np.nan)
+            self.sheet.per_image[metric][images] = values
 
-    def _for_all_images(self, values: Mapping[int, float]) -> Float[np.ndarray, " images"]:
-        return np.array([values.get(image, np.nan) for image in range(len(self.truths))])
+    def _foreign_names(self, kind: str, training: Collection[graphs.Triplet], is_renamed: bool) -> str | None:
+        """A recall that is low because of two vocabularies says nothing of the graphs."""
+        predictions, truths = ([pair[side] for pair in self.graph_pairs.values()] for side in (0, 1))
+        predicted, true = (
+            [t for scene in side for t in graphs.triplets(scene)] for side in (predictions, truths)
+        )
+        places = (0, 2) if kind == "labels" else (1,)
+        ours, theirs, trained = (
+            collections.Counter(triplet[place] for triplet in side for place in places)
+            for side in (predicted, true, training)
+        )
+        used, known = set(ours), {*theirs, *trained}
+        if kind == "labels":
+            used |= {name_key(label) for scene in predictions for label in scene.labels or ()}
+            known |= {name_key(label) for scene in truths for label in scene.labels or ()}
+        foreign = [word for word, _ in ours.most_common() if word not in known]
+        unused = [word for word, _ in theirs.most_common() if word not in used]
+        share = sum(theirs[word] for word in unused) / max(theirs.total(), 1)
+        # Any model leaves rare predicates out. Labels that vanish may have been merged into others.
+        many = share > _MANY_UNUSED
+        differ = (many or not is_renamed) if foreign else (many and kind == "labels")
+        if not (ours and unused and differ):
+            return None
+        if share == 1:
+            example = f"{min(ours)!r} against {unused[0]!r}"
+            return f"shares no {kind} with the references ({example}), so nothing can be hit"
+        problem = f"never uses {share:.0%} of the references' {kind} by count ({some(unused)})"
+        return f"{problem}, and has some that they lack ({some(foreign)})" if foreign else problem
 
 
 def _warn_of_weak_labels(truths: Sequence[Scene]) -> None:
@@ -132,19 +133,15 @@ def _warn_of_weak_labels(truths: Sequence[Scene]) -> None:
         )
 
 
-def _is_resized(prediction: Scene, truth: Scene) -> bool:
-    """Boxes that do not fit their own image say nothing of its scale."""
-    sizes = [(scene.width, scene.height) for scene in (prediction, truth)]
-    return not (
-        np.allclose(sizes[0], sizes[1], rtol=0.02)
+def _at_size_of(truth: Scene, prediction: Scene) -> Scene | None:
+    """None if it needs no scaling. Boxes that do not fit their own image say nothing of its scale."""
+    ours, theirs = (prediction.width, prediction.height), (truth.width, truth.height)
+    if (
+        np.allclose(ours, theirs, 0.02)
         or prediction.boxes_stray
         or truth.boxes_stray
-        or NO_SIZE in sizes
-    )
-
-
-def _at_size_of(truth: Scene, prediction: Scene) -> Scene:
-    if not _is_resized(prediction, truth):
-        return prediction
-    scale = [truth.width / prediction.width, truth.height / prediction.height] * 2
+        or NO_SIZE in (ours, theirs)
+    ):
+        return None
+    scale = np.tile(np.divide(theirs, ours), 2)
     return prediction.replace(boxes=prediction.boxes * scale, width=truth.width, height=truth.height)

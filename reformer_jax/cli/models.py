@@ -135,12 +135,16 @@ def score_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run_score(args: argparse.Namespace) -> None:
-    from reformer_jax.analysis.score import check_destination, score
+    from reformer_jax.analysis.score import score
+    from reformer_jax.runtime import outputs
 
     if args.photos and not args.html:
         raise UserError("--photos puts photographs on the page. Add --html F.html.")
     if args.photos and not os.path.exists(args.photos):
         raise UserError(f"{args.photos} does not exist. Give --photos a folder of photographs.")
+    options = {
+        name: getattr(args, name) for name in ("against", "split", "predicates", "seen", "names", "synonyms")
+    }
     inputs = [
         args.results,
         *args.references,
@@ -150,12 +154,9 @@ def run_score(args: argparse.Namespace) -> None:
         args.names,
         args.synonyms,
     ]
-    outputs = list(filter(None, [args.html, args.figures, args.tables]))
-    for path in outputs:
-        check_destination(path, filter(None, inputs), folder=path is not args.html)
-    options = {
-        name: getattr(args, name) for name in ("against", "split", "predicates", "seen", "names", "synonyms")
-    }
+    written = list(filter(None, [args.html, args.figures, args.tables]))
+    for path in written:
+        outputs.check(path, list(filter(None, inputs)), "file" if path is args.html else "folder")
     analysis = score(args.results, args.references, java=not args.no_java, **options)
     print(json.dumps(analysis.as_dict()) if args.json else analysis, flush=True)
     if args.html:
@@ -164,7 +165,7 @@ def run_score(args: argparse.Namespace) -> None:
         analysis.save_figures(args.figures)
     if args.tables:
         analysis.save_tables(args.tables)
-    for path in outputs:
+    for path in written:
         _logger.info("Wrote %s", path)
 
 

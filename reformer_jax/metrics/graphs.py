@@ -57,7 +57,7 @@ def score_graphs(
 
     Args:
         predictions: A `Scene` for each image, with boxes, labels and any number of relations, several a pair too.
-        truths: A `Scene` for each image, in the same order and at the same size. Its `graph` is what counts.
+        truths: A `Scene` for each image, in the same order and at the same size. Its `truth` counts, if it has one.
         predicates: Those that mR@K averages over, beside all that are true somewhere.
         seen: The (subject, predicate, object) names of training. zR@K is the recall of all others.
 
@@ -86,7 +86,7 @@ def triplets(scene: Scene) -> list[Triplet]:
 
 def image_hits(prediction: Scene, truth: Scene, seen: Collection[Triplet] | None = None) -> ImageHits:
     """Where in the prediction's ranking each true relation is first hit."""
-    graph = truth.graph
+    graph = truth.annotated
     true_triplets = triplets(graph)
     unconstrained, constrained = _rank(prediction)
     return ImageHits(
@@ -159,7 +159,7 @@ def taken_for(prediction: Scene, truth: Scene, cutoff: int) -> list[str | None]:
 
     It is the true predicate exactly where R@K counts a hit.
     """
-    graph, ranked = truth.graph, best_relations(prediction)[:cutoff]
+    graph, ranked = truth.annotated, best_relations(prediction)[:cutoff]
     named, fitting, answers = _named(prediction, ranked), _boxes_fit(graph, prediction, ranked), []
     for (subject, predicate, target), fits in zip(triplets(graph), fitting, strict=True):
         given = [named[rank][1] for rank in np.flatnonzero(fits) if named[rank][::2] == (subject, target)]

@@ -1,7 +1,7 @@
 """Scores as sums over images, and how much of a score or of a difference the choice of images explains."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -62,18 +62,15 @@ def sum_of_ratios(sums: Float[np.ndarray, "... counts"]) -> Float[np.ndarray, ".
     return (above / np.where(below > 0, below, 1)).sum(axis=-1)
 
 
-def resampled(tallies: Mapping[str, Tally]) -> dict[str, Float[np.ndarray, " resamples"]]:
-    """Each score of one set of images under random weights for them: Rubin's Bayesian bootstrap.
+def resampled(tally: Tally) -> Float[np.ndarray, " resamples"]:
+    """The score under random weights for the images: Rubin's Bayesian bootstrap.
 
     Unlike drawing with replacement, it drops no image, and so no rare predicate from mR@K. The weights depend
     only on the number of images, so the results of two systems are paired and may be subtracted.
     """
-    images = max((tally.counts.shape[0] for tally in tallies.values()), default=0)
-    random, parts = np.random.default_rng(0), []
-    for _ in range(RESAMPLES // _AT_ONCE):
-        weights = random.exponential(size=(_AT_ONCE, images))
-        parts.append({name: tally.score(weights @ tally.counts) for name, tally in tallies.items()})
-    return {name: np.concatenate([part[name] for part in parts]) for name in tallies}
+    random, shape = np.random.default_rng(0), (_AT_ONCE, tally.counts.shape[0])
+    sums = [random.exponential(size=shape) @ tally.counts for _ in range(RESAMPLES // _AT_ONCE)]
+    return tally.score(np.concatenate(sums))
 
 
 def interval(resamples: Float[np.ndarray, " resamples"]) -> tuple[float, float]:

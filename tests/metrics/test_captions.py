@@ -61,7 +61,7 @@ def test_wrong_arguments_are_named(candidates, references, message):
 def test_the_interval_of_a_mean_is_students():
     values = np.random.default_rng(1).normal(50, 20, size=400)
     expected = stats.t.interval(0.95, 399, values.mean(), stats.sem(values))
-    found = resampled({"mean": Tally.of_mean(np.append(values, [np.nan] * 100))})["mean"]
+    found = resampled(Tally.of_mean(np.append(values, [np.nan] * 100)))
     assert interval(found) == pytest.approx(expected, abs=0.25)
 
 
@@ -75,7 +75,7 @@ def test_bleus_interval_is_that_of_scoring_resampled_images():
         )[0][0]
         for i in random.integers(60, size=(150, 60))
     ]
-    found = resampled(score_captions(candidates, references).tallies)["BLEU-1"]
+    found = resampled(score_captions(candidates, references).tallies["BLEU-1"])
     assert (found.mean(), found.std()) == pytest.approx((100 * np.mean(draws), 100 * np.std(draws)), abs=0.6)
 
 
