@@ -3,7 +3,6 @@
 import copy
 import functools
 import io
-import json
 import operator
 import os
 from collections.abc import Iterable, Iterator
@@ -42,13 +41,9 @@ class Dataset:
         if not layout.is_packed(self.path):
             problem = "is not a packed data set" if files.exists(self.path) else "does not exist"
             raise UserError(f"{self.path} {problem}. Name a folder that `reformer-jax pack OUT ...` wrote.")
+        manifest = files.read_json(self.path / layout.MANIFEST, _REMEDY)
+        files.check_version(self.path, manifest, layout.FORMAT_VERSION)
         with files.expecting_whole(self.path / layout.MANIFEST, _REMEDY, ValueError, KeyError, TypeError):
-            manifest = json.loads((self.path / layout.MANIFEST).read_text())
-            if manifest["format_version"] > layout.FORMAT_VERSION:
-                raise UserError(
-                    f"{self.path} has format version {manifest['format_version']}, and this release "
-                    f"reads up to {layout.FORMAT_VERSION}. Upgrade reformer-jax, or pack the data again."
-                )
             self._lengths: dict[str, int] = dict(manifest["splits"])
             self.fingerprint: str = manifest["fingerprint"]
             self.feature_dim: int = manifest["feature_dim"]

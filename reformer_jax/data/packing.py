@@ -14,9 +14,9 @@ from reformer_jax.data.dataset import Dataset
 from reformer_jax.errors import UserError
 from reformer_jax.formats import readers
 from reformer_jax.formats.joining import join, with_feature_source
-from reformer_jax.formats.parsing.piece import Context, Piece
+from reformer_jax.formats.parsing.piece import Context, PathLike, Piece
 from reformer_jax.formats.parsing.report import MAX_CAPTIONS, Report
-from reformer_jax.formats.readers import InputFile, Inputs, PathLike
+from reformer_jax.formats.readers import InputFile, Inputs
 from reformer_jax.runtime.files import local_path
 from reformer_jax.runtime.streams import progress
 from reformer_jax.scene import Scene, name_key
@@ -91,7 +91,7 @@ def joined_scenes(
     for name, members in (splits or {}).items():
         writing.check_split_name(name)
         opened[f"split {name}"] = _split_sources(name, members)
-    context = Context(report, local_path(labels) if labels else None, files)
+    context = Context(report, labels, files)
     joined = join(opened, context)
     first = list(itertools.islice(joined, 1))  # By now the images have been counted.
     spellings: dict[tuple[str, str], str] = {}

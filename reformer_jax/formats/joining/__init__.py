@@ -15,10 +15,9 @@ from reformer_jax.formats import scene_file
 from reformer_jax.formats.joining.assemble import REGION_ROLES, Assembler
 from reformer_jax.formats.joining.identity import Entry, Images
 from reformer_jax.formats.parsing.groups import Groups
-from reformer_jax.formats.parsing.piece import Context, Piece
+from reformer_jax.formats.parsing.piece import Context, PathLike, Piece
 from reformer_jax.formats.parsing.report import BAD_INPUT, Report
-from reformer_jax.formats.readers import COCO, SCENE_FILE, InputFile, Inputs, PathLike, files_of, open_sources
-from reformer_jax.runtime.files import local_path
+from reformer_jax.formats.readers import COCO, SCENE_FILE, InputFile, Inputs, files_of, open_sources
 from reformer_jax.runtime.streams import progress
 from reformer_jax.scene import Scene, split_name
 
@@ -119,7 +118,7 @@ def read_regions(
     The arguments are `pack`'s. With `by_file_name`, a file name replaces the id beside it.
     """
     regions, sized, report = open_sources(paths), open_sources(sizes), Report()
-    context = Context(report, local_path(labels) if labels else None, files_of([*regions, *sized]))
+    context = Context(report, labels, files_of([*regions, *sized]))
     for is_scene_file, run in itertools.groupby(regions, lambda source: source.format is SCENE_FILE):
         if is_scene_file:
             scenes = (scene for source in run for scene in scene_file.scenes_in(source.data, report))

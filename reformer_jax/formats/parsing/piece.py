@@ -1,7 +1,9 @@
 """`Piece`: what one file says about one image. Readers yield these, and `join` makes `Scene`s of them."""
 
 import dataclasses
+import functools
 import logging
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,9 +15,10 @@ from jaxtyping import Float
 from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing import arrays, json_stream, text
 from reformer_jax.formats.parsing.report import Report
+from reformer_jax.runtime.files import local_path
 from reformer_jax.scene import Scene
 
-logger = logging.getLogger(__name__)
+PathLike = str | os.PathLike[str]
 
 
 @dataclasses.dataclass
@@ -107,37 +110,26 @@ def size_in(fields: Any, width: str = "width", height: str = "height") -> tuple[
     return number(fields[width], width), number(fields[height], height)
 
 
-@dataclasses.dataclass
 class Context:
-    """Shared by the readers of one run."""
+    """Shared by the readers of one run. `labels` is the user's file of class names, and `files` every input."""
 
-    report: Report
-    labels: Path | None = None  # The file that names class numbers, if the user gave one.
-    files: Sequence[Path] = ()  # Every input, among which a format looks for its companions.
-    categories: dict[int, str] = dataclasses.field(default_factory=dict)  # Of the COCO files read so far.
-    images: int = 0  # How many the files without features mention, once those are read. For progress bars.
-    _names: dict[Path, Mapping[int, str]] = dataclasses.field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if self.labels:
-            self._names[self.labels] = read_names(self.labels)
+    def __init__(self, report: Report, labels: PathLike | None = None, files: Sequence[Path] = ()) -> None:
+        self.report, self.files = report, files
+        self.labels = read_names(local_path(labels)) if labels else {}
+        self.categories: dict[int, str] = {}  # Of the COCO files read so far.
+        self.images = 0  # How many the files without features mention, once those are read.
+        self._names_in = functools.cache(_names_if_there)
 
     def class_names(self, path: Path, numbers: Iterable[int], *, coco: bool = False) -> list[str]:
         """The names of the classes that the file at `path` gives by number."""
-        source = self.labels or path.parent / "objects_vocab.txt"
-        names: Mapping[int, str] = self.categories if coco and not self.labels else self._read(source)
+        names = self.labels or (
+            self.categories if coco else self._names_in(path.parent / "objects_vocab.txt")
+        )
         if not names:
             self.report.note_once("classes left as numbers, such as #7; name them with --labels", path)
             return [f"#{number}" for number in numbers]
         remedy = "Give the detector's own list with --labels."
         return [name_of(names, number, "class", remedy) for number in numbers]
-
-    def _read(self, source: Path) -> Mapping[int, str]:
-        if source not in self._names:
-            self._names[source] = read_names(source) if source.is_file() else {}
-            if self._names[source]:
-                logger.info("Class names come from %s.", source)
-        return self._names[source]
 
     def companion(self, path: Path, pattern: str) -> Path:
         """The input whose name matches `pattern`, or else such a file beside `path`."""
@@ -148,10 +140,18 @@ class Context:
             raise UserError(f"{path} needs {pattern.replace('*', '')}. Put it beside it, or name it too.")
         return found[0]
 
+    def names_beside(self, path: Path, pattern: str) -> dict[int, str]:
+        return read_names(self.companion(path, pattern))
 
-def name_of(
-    names: Mapping[int, str], number: Any, kind: str, remedy: str = "Give the matching names."
-) -> str:
+
+def _names_if_there(path: Path) -> dict[int, str]:
+    if not path.is_file():
+        return {}
+    logging.getLogger(__name__).info("Class names come from %s.", path)
+    return read_names(path)
+
+
+def name_of(names: Mapping[int, str], number: Any, kind: str, remedy: str = "Give the right names.") -> str:
     """The name behind a number."""
     if (number := integer(number, kind)) not in names:
         raise UserError(f"it has the {kind} {number}, which is not among the {len(names)} named. {remedy}")

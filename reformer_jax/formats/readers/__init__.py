@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 from reformer_jax.errors import UserError
 from reformer_jax.formats import scene_file
 from reformer_jax.formats.parsing import json_stream, records, text
-from reformer_jax.formats.parsing.piece import Context, Piece
+from reformer_jax.formats.parsing.piece import Context, PathLike, Piece
 from reformer_jax.formats.readers import coco, folders, graphs, numpy_files, region_tsv, tables
 from reformer_jax.runtime.files import local_path
 from reformer_jax.scene import Scene
 
-PathLike = str | os.PathLike[str]
 Inputs = PathLike | Iterable[PathLike] | Iterable[Scene] | None
 _Reader = Callable[[Any, Context], Iterator[Piece]]
 

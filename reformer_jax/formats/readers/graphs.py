@@ -10,16 +10,7 @@ from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing import json_stream
 from reformer_jax.formats.parsing.groups import Groups
 from reformer_jax.formats.parsing.ids import id_from_json, id_from_text, image_key
-from reformer_jax.formats.parsing.piece import (
-    Context,
-    Piece,
-    integer,
-    name_of,
-    number,
-    read_names,
-    relations_in,
-    size_in,
-)
+from reformer_jax.formats.parsing.piece import Context, Piece, name_of, number, relations_in, size_in
 from reformer_jax.formats.parsing.report import Report
 
 _Object = tuple[str, str, tuple[float, ...]]  # Its id, name and corners.
@@ -139,7 +130,7 @@ def read_psg(path: Path, context: Context) -> Iterator[Piece]:
             piece.split = "test" if image_key(item["image_id"]) in test else "train"
             piece.boxes = np.array([[number(value, "bbox") for value in thing["bbox"]] for thing in things])
             for box, thing in zip(piece.boxes, things, strict=True):
-                if integer(thing.get("bbox_mode", 0), "bbox_mode") == 1:  # x, y, width, height
+                if number(thing.get("bbox_mode", 0), "bbox_mode") == 1:  # x, y, width, height
                     box[2:] += box[:2]
             piece.labels = [name_of(labels, thing["category_id"], "category") for thing in things]
             piece.relations = relations_in(item["relations"], predicates)
@@ -148,8 +139,7 @@ def read_psg(path: Path, context: Context) -> Iterator[Piece]:
 
 def read_vrd(path: Path, context: Context) -> Iterator[Piece]:
     """`annotations_SPLIT.json`, whose objects have no ids."""
-    labels = read_names(context.companion(path, "objects.json*"))
-    predicates = read_names(context.companion(path, "predicates.json*"))
+    labels, predicates = (context.names_beside(path, name) for name in ("objects.json*", "predicates.json*"))
 
     def thing(fields: dict[str, Any]) -> _Thing:
         top, bottom, left, right = (number(value, "bbox") for value in fields["bbox"])
@@ -157,22 +147,10 @@ def read_vrd(path: Path, context: Context) -> Iterator[Piece]:
 
     for image_id, items, place in json_stream.items(path, context.report):
         with context.report.guard(place, image_id):
-            triplets = [
-                (
-                    thing(item["subject"]),
-                    name_of(predicates, item["predicate"], "predicate"),
-                    thing(item["object"]),
-                )
-                for item in items
-            ]
-            yield _of_triplets(Piece(image_id, place), triplets)
-
-
-def _of_triplets(piece: Piece, triplets: Sequence[tuple[_Thing, str, _Thing]]) -> Piece:
-    """An equal name and box is one object."""
-    rows: dict[_Thing, int] = {}
-    piece.relations = [
-        (rows.setdefault(s, len(rows)), p, rows.setdefault(o, len(rows))) for s, p, o in triplets
-    ]
-    piece.boxes, piece.labels = np.array([box for _, box in rows]), [name for name, _ in rows]
-    return piece.checked()
+            rows: dict[_Thing, int] = {}  # An equal name and box is one object.
+            relations = []
+            for item in items:
+                subject, target = (rows.setdefault(thing(item[e]), len(rows)) for e in ("subject", "object"))
+                relations.append((subject, name_of(predicates, item["predicate"], "predicate"), target))
+            boxes, names = np.array([box for _, box in rows]), [name for name, _ in rows]
+            yield Piece(image_id, place, boxes=boxes, labels=names, relations=relations).checked()
