@@ -20,7 +20,7 @@ from reformer_jax.errors import UserError
 from reformer_jax.feature_source import BOTTOM_UP_SIZE, BottomUpRecipe
 from reformer_jax.formats.photos import find_photos
 from reformer_jax.runtime.devices import keep_freed_memory
-from reformer_jax.tools.topology import describe_slice
+from reformer_jax.tools.compile import describe_devices
 
 
 def time_photographs(paths: list[str], weights: str | None, repeats: int) -> dict[str, float]:
@@ -58,7 +58,7 @@ def main() -> None:
     keep_freed_memory()
     try:
         if args.topology:
-            print(json.dumps(compile_for(describe_slice(args.topology)[1][0], args.weights)))
+            print(json.dumps(compile_for(describe_devices(args.topology)[0][0], args.weights)))
         else:
             print(json.dumps(time_photographs(args.photos, args.weights, args.repeats)))
     except UserError as error:

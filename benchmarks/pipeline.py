@@ -22,8 +22,9 @@ import numpy as np
 from benchmarks import timing, workload
 from benchmarks.sizes import IMAGES
 from reformer_jax.runtime import ahead, caches, devices
-from reformer_jax.training import feed
+from reformer_jax.training.feed import Feed
 from reformer_jax.training.run import Run
+from reformer_jax.training.stages.captions import Captions
 
 _FEW, _MANY = 1000, 10_000
 
@@ -32,9 +33,8 @@ def rate() -> None:
     """`taskset` chooses the number of cores."""
     for title, on_devices in (("with features", False), ("with data.on_devices", True)):
         settings = {"data.captions": workload.dataset(_MANY), "data.on_devices": on_devices}
-        with contextlib.closing(
-            feed.dispatches(Run(workload.config(settings, images=64)).stages[0], 0)
-        ) as made:
+        stage = Captions(Run(workload.config(settings, images=64)).stages[0])
+        with contextlib.closing(Feed(stage).dispatches(0)) as made:
             times = timing.time_calls(lambda made=made: jax.block_until_ready(next(made)), 5, period=50)  # type: ignore[misc]
         median, least, most = (f"{64 / times[key]:,.0f}" for key in ("seconds", "most", "least"))
         print(f"{title}, on {ahead.cores()} core(s): {median} images a second ({least} to {most})")

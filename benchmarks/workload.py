@@ -28,15 +28,15 @@ from reformer_jax.config_files import load_config, to_schema
 from reformer_jax.data.dataset import write_dataset
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.folder import Trained
-from reformer_jax.inference.predictor import ask
 from reformer_jax.inference.questions import Describe
 from reformer_jax.model.inputs import END, FIRST_WORD
 from reformer_jax.model.network import Weights
 from reformer_jax.runtime import caches
 from reformer_jax.scene import Relation, Scene
-from reformer_jax.training import feed
-from reformer_jax.training.run import Run
+from reformer_jax.training.feed import Feed
+from reformer_jax.training.run import Run, make_stage
 from reformer_jax.training.stages import Stage
+from reformer_jax.training.stages.captions import Captions
 from reformer_jax.training.step import Trainer
 
 
@@ -113,25 +113,22 @@ class Product:
     """The steps that `train` and `evaluate` run, on batches from the real input pipeline."""
 
     def __init__(self, config: Config, weights: Weights | None = None) -> None:
-        self._stages = {stage.name: stage for stage in Run(config).stages}
-        last = self._stages["scst"]
+        self._config, self._plans = config, {plan.name: plan for plan in Run(config).stages}
+        last = self._plans["scst"]
         self.card = last.card
-        self._model = Trained(
-            self.card, weights or never_ending(last.placement.get_state(last.first_weights()))
-        )
+        weights = weights or never_ending(last.placement.get_state(Captions(last).first_weights()))
+        self._model = Trained(self.card, weights)
 
     def stage(self, name: str) -> Stage:
         with tempfile.TemporaryDirectory() as folder:
-            self._stages[name].prepare({"init_from": self._model}, epath.Path(folder))
-        return self._stages[name]
+            return make_stage(self._plans[name], {"init_from": self._model}, epath.Path(folder))
 
     def training(self, name: str, period: int = 8) -> Work:
-        trainer = Trainer(stage := self.stage(name))
-        state, runs = (
-            trainer.start(stage.first_weights()),
-            list(itertools.islice(feed.runs(stage, 0), period)),
-        )
-        dispatches = [feed.dispatch(stage, steps) for steps in runs]
+        stage, config = self.stage(name), self._config
+        trainer = Trainer(stage, config.steps_per_dispatch)
+        feed = Feed(stage, config.steps_per_dispatch, (config.log_every, config.checkpoint_every))
+        state, runs = trainer.start(stage.first_weights()), list(itertools.islice(feed.runs(0), period))
+        dispatches = [feed.dispatch(steps) for steps in runs]
         upcoming, uncompiled = itertools.cycle(dispatches), iter(dispatches)
 
         def call() -> Any:
@@ -141,7 +138,7 @@ class Product:
             state, metrics = trainer.step(state, next(upcoming))
             return jax.block_until_ready((state, metrics))
 
-        steps, images, length = runs[-1].stop, stage.settings.batch_size, float(MAX_WORDS)
+        steps, images, length = runs[-1].stop, stage.plan.settings.batch_size, float(MAX_WORDS)
         if name == "captions":
             packed: Any = (stage.batches(step).captions for step in range(steps))
             length = sum(batch.captions.mask.sum() for batch in packed) / (steps * images * CAPTIONS)
@@ -150,8 +147,8 @@ class Product:
         return Work(call, period, images, 0 if self.card.config.relation_head else useful, steps / period)
 
     def decoding(self, beams: int, period: int = 1) -> Work:
-        stage, question = self._stages["scst"], Describe(self.card, Decoding(beams), ("captions",))
-        model = stage.model(self._model)
+        stage, question = self.stage("scst"), Describe(self.card, Decoding(beams), ("captions",))
+        model = stage.plan.predictor(self._model)
         upcoming = itertools.cycle(
             [batch for step in range(period) if (batch := stage.batches(step).captions)]
         )
@@ -160,10 +157,10 @@ class Product:
             batch = next(upcoming)
             mask = batch.regions.mask
             return jax.block_until_ready(
-                ask(model, question, [batch.regions], batch.seeds, mask.astype("f4"), mask)
+                model.ask(question, [batch.regions], batch.seeds, mask.astype("f4"), mask)
             )
 
-        images = stage.settings.batch_size
+        images = stage.plan.settings.batch_size
         return Work(call, period, images, flops.search(self.card, images, REGIONS, beams, MAX_WORDS))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 CHECKED = """
     boxes model data.batches data.corpus data.order data.pairs data.regions inference.questions
-    training.scst training.stages training.step
+    inference.predictor training.planning training.scst training.stages training.step
 """
 
 
@@ -23,22 +23,21 @@ def trace_everything(data):
     from jaxtyping import TypeCheckError
 
     from reformer_jax.config import InferredLabelsConfig
-    from reformer_jax.config_files import to_schema
     from reformer_jax.inference import questions
     from reformer_jax.inference.decoding import Decoding
     from reformer_jax.model import Network, geometry
     from reformer_jax.model.randomness import random_key
-    from reformer_jax.training.run import Run
     from reformer_jax.training.scst.ngrams import NgramTable
     from reformer_jax.training.stages.inferred_labels import LabelPairs
     from reformer_jax.training.step import Trainer
     from tests import tiny
 
     settings = {"model.region_order": "size", "data.box_jitter": 0.1, "captions.label_smoothing": 0.1}
-    for stage in Run(to_schema(tiny.config(data, **settings, graph_batch_share=0.0))).stages:
-        table = NgramTable.of(stage.source.corpus, stage.card) if stage.name == "scst" else None
+    for stage in tiny.stages(tiny.config(data, **settings, graph_batch_share=0.0)):
+        plan = stage.plan
+        table = NgramTable.of(plan.source.corpus, plan.card) if plan.name == "scst" else None
         jax.eval_shape(
-            Trainer(stage).gradients, Network.shapes(stage.card), stage.batches(0), table, random_key(0)
+            Trainer(stage).gradients, Network.shapes(plan.card), stage.batches(0), table, random_key(0)
         )
 
     def ask_everything(weights, regions, captions, seeds, scores):

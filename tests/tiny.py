@@ -105,12 +105,17 @@ def config(data, name="joint", **overrides):
 
 def stage(name, data, workdir, **overrides):
     """Ready to train from random weights."""
-    from reformer_jax.training.run import Run
+    from reformer_jax.training.run import Run, make_stage
 
-    stages = Run(to_schema(config(data, **overrides))).stages
-    (found,) = (each for each in stages if each.name == name)
-    found.prepare({"init_from": Trained(found.card, weights(found.card))}, epath.Path(workdir))
-    return found
+    (plan,) = (each for each in Run(to_schema(config(data, **overrides))).stages if each.name == name)
+    return make_stage(plan, {"init_from": Trained(plan.card, weights(plan.card))}, epath.Path(workdir))
+
+
+def stages(config):
+    """Those of a config, for their batches. They have no inferred labels."""
+    from reformer_jax.training.run import STAGE_KINDS, Run
+
+    return [STAGE_KINDS[plan.name](plan) for plan in Run(to_schema(config)).stages]
 
 
 def flags(data, **overrides):

@@ -7,11 +7,13 @@ from typing import Any
 
 from etils import epath
 
+from reformer_jax.analysis.tables import markdown_table
 from reformer_jax.config import Config
 from reformer_jax.config_files import load_config, parse_value, to_schema
 from reformer_jax.errors import UserError
-from reformer_jax.metrics.tables import markdown_table
+from reformer_jax.inference.folder import read_card
 from reformer_jax.runtime import files, outputs
+from reformer_jax.training.run import train
 
 _logger = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ _COLUMNS = (
     *("BLEU-4", "ROUGE-L", "CIDEr-D", "predcls/R@20"),
     *(f"{task}/{recall}@50" for task in ("predcls", "sgcls", "sgdet") for recall in ("R", "mR")),
 )
-Scores = dict[str, list[dict[str, float]]]  # By variant, then seed.
+SeedScores = dict[str, list[dict[str, float]]]  # By variant, then seed.
 
 
 def ablate(
@@ -41,10 +43,8 @@ def ablate(
     variants: Sequence[str],
     seeds: Sequence[int],
     folder: epath.PathLike,
-) -> Scores:
+) -> SeedScores:
     """Trains or resumes each run in a work folder of its own, and writes all scores to `ablation.json`."""
-    from reformer_jax.training.run import train
-
     runs = [
         (variant, seed, load_config(config, {**overrides, **_settings(variant), "seed": seed}))
         for seed in dict.fromkeys(seeds)
@@ -52,7 +52,7 @@ def ablate(
     ]
     # A mistake in the last variant should not wait for all the others.
     _check_variants({variant: to_schema(settings) for variant, _, settings in runs})
-    folder, scores = files.as_path(folder), Scores()
+    folder, scores = files.as_path(folder), SeedScores()
     for variant, seed, settings in runs:
         results = train(settings, folder / variant.replace("/", "_") / f"seed-{seed}")
         if settings.report_split not in results:
@@ -64,7 +64,7 @@ def ablate(
     return scores
 
 
-def table(scores: Scores) -> str:
+def table(scores: SeedScores) -> str:
     """Markdown, with the mean and the sample standard deviation over seeds."""
     columns = [name for name in _COLUMNS if any(name in runs[0] for runs in scores.values())]
 
@@ -87,14 +87,12 @@ def _check_variants(configs: Mapping[str, Config]) -> None:
             _check_architecture(variant, config)
         if (twin := first_with.setdefault(config, variant)) != variant:
             _logger.warning(
-                "The variants %s and %s have the same settings, so their rows repeat.", twin, variant
+                f"The variants {twin} and {variant} have the same settings, so their rows repeat."
             )
 
 
 def _check_architecture(variant: str, config: Config) -> None:
     """Fine-tuning keeps the architecture of `init_from`. It sets dropout, and may add inputs and length."""
-    from reformer_jax.inference.folder import read_card
-
     names = [key.removeprefix("model.") for key in _settings(variant) if key.startswith("model.")]
     start = read_card(config.init_from).config if names else None
     for name in names:
@@ -109,7 +107,7 @@ def _check_architecture(variant: str, config: Config) -> None:
             _logger.warning("The variant %s leaves model.%s as init_from has it.", variant, name)
 
 
-def _record(path: epath.Path, scores: Scores) -> None:
+def _record(path: epath.Path, scores: SeedScores) -> None:
     """Keeps the variants that other commands have run in this folder, before or meanwhile."""
     with outputs.claimed(path, wait=30):
         earlier = files.read_json(path, "Delete it, and run this again.") if path.exists() else {}

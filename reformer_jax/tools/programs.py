@@ -4,7 +4,7 @@ import dataclasses
 import math
 import tempfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,19 +12,17 @@ from jax.sharding import NamedSharding
 from jaxtyping import Int, PyTree
 
 from reformer_jax.config import Config
-from reformer_jax.data.dataset import write_dataset
 from reformer_jax.data.regions import round_up, to_regions
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.inference import evaluation, questions
 from reformer_jax.inference.decoding import Decoding
-from reformer_jax.model.card import Card
 from reformer_jax.model.network import Network
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import Relation, Scene
-from reformer_jax.training.run import Run
-from reformer_jax.training.scst import SelfCritical
+from reformer_jax.training.planning import StagePlan, first_model, fit_to_devices, plan_stages
+from reformer_jax.training.planning.sources import open_sources
+from reformer_jax.training.run import STAGE_KINDS
 from reformer_jax.training.scst.ngrams import ORDERS, NgramTable
-from reformer_jax.training.stages import Stage
-from reformer_jax.training.stages.captions import Captions
 from reformer_jax.training.stages.inferred_labels import LabelPairs
 from reformer_jax.training.step import Trainer
 
@@ -35,21 +33,10 @@ ASSUMED = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Program:
-    """A traced program.
-
-    Attributes:
-        hypotheses: The captions of each image that its decoding loop extends, or 0 without such a loop.
-    """
-
+class TracedStep(NamedTuple):
     name: str
     traced: jax.stages.Traced
-    card: Card
     images: int
-    regions: int
-    hypotheses: int = 0
-    microbatches: int = 1
 
 
 class _WholeBatches(Placement):
@@ -63,24 +50,23 @@ def has_data(config: Config) -> bool:
     return bool(config.data.captions or config.data.graphs)
 
 
-def programs(config: Config, placement: Placement) -> Iterator[Program]:
+def programs(config: Config, placement: Placement) -> Iterator[TracedStep]:
     """Each stage's step, by itself and with its features sent along, then beam search."""
-    data = dataclasses.replace(config.data, on_devices=False)
-    config = dataclasses.replace(config, data=data, steps_per_dispatch=1)
+    assumed, data = not has_data(config), dataclasses.replace(config.data, on_devices=False)
     with tempfile.TemporaryDirectory(prefix="reformer-jax-") as folder:
-        assumed = not has_data(config)
         if assumed:
             write_dataset(folder, _stand_ins(config))
-            data = dataclasses.replace(config.data, graphs=folder, captions=folder, min_word_count=1)
-            config = dataclasses.replace(config, data=data)
-        run = Run(config, placement=_WholeBatches(placement.mesh))
-        for stage in run.stages:
-            if assumed and "captions" in stage.card.outputs:
-                words = (*stage.card.words, *map(str, range(len(stage.card.words), _WORDS)))
-                stage.card = stage.card.replace(words=words)
-            yield _step(stage, assumed)
-        if "captions" in stage.card.outputs:
-            yield _beam_search(stage)
+            data = dataclasses.replace(data, graphs=folder, captions=folder, min_word_count=1)
+        config = fit_to_devices(dataclasses.replace(config, data=data), placement.size)
+        start = first_model(config).card if config.init_from else None
+        for plan in plan_stages(config, open_sources(data), _WholeBatches(placement.mesh), start, {}):
+            if assumed and "captions" in plan.card.outputs:
+                words = (*plan.card.words, *map(str, range(len(plan.card.words), _WORDS)))
+                plan = dataclasses.replace(plan, card=plan.card.replace(words=words))
+            yield _step(plan, assumed)
+        if "captions" in plan.card.outputs:
+            search = questions.Describe(plan.card, Decoding(), ("captions",))
+            yield _question("beam search", plan, search, np.float32, bool)
 
 
 def _stand_ins(config: Config) -> Iterator[Scene]:
@@ -98,52 +84,42 @@ def _stand_ins(config: Config) -> Iterator[Scene]:
         )
 
 
-def _step(stage: Stage, assumed: bool) -> Program:
-    config, placement, hypotheses = stage.config, stage.placement, 0
-    if isinstance(stage, Captions) and stage.keeps_graph:
-        labels = _question(stage, LabelPairs(config.inferred_labels))[0].out_info
-        rows = len(stage.source.train)
-        stage.inferred = jax.tree.map(
-            lambda x: np.broadcast_to(x.dtype.type(0), (rows, *x.shape[1:])), labels
-        )
-    if isinstance(stage, SelfCritical):
-        hypotheses = config.scst.samples + (config.scst.baseline == "greedy")
-        stage.constants = _assumed_table() if assumed else NgramTable.of(stage.source.corpus, stage.card)
+def _step(plan: StagePlan, assumed: bool) -> TracedStep:
+    placement, inferred, ngrams = plan.placement, None, None
+    if plan.keeps_graph:
+        labels = _question("labels", plan, LabelPairs(plan.inferred_labels)).traced.out_info
+        rows = len(plan.source.train)
+        inferred = jax.tree.map(lambda x: np.broadcast_to(x.dtype.type(0), (rows, *x.shape[1:])), labels)
+    if plan.name == "scst":
+        ngrams = _assumed_table() if assumed else NgramTable.of(plan.source.corpus, plan.card)
+    stage = STAGE_KINDS[plan.name](plan, inferred=inferred, constants=ngrams)
     largest = max(range(stage.order.steps_per_epoch), key=lambda step: math.prod(stage.order.batch(step)[1]))
     trainer = Trainer(stage)
-    traced = trainer.program.jitted.trace(
+    traced = trainer.jitted.trace(
         trainer.state_shapes,
         _shapes(stage.batches(largest), placement.by_image),
         _shapes(np.int32(1), placement.everywhere),
         (None, None),
-        *_shapes((stage.constants, np.uint32(0)), placement.everywhere),
+        *_shapes((ngrams, np.uint32(0)), placement.everywhere),
         _shapes(np.zeros(placement.size, bool), placement.by_image),
     )
-    settings, width = stage.settings, stage.order.batch(largest)[1][0]
-    return Program(
-        stage.name, traced, stage.card, settings.batch_size, width, hypotheses, settings.microbatches
-    )
+    return TracedStep(plan.name, traced, plan.settings.batch_size)
 
 
-def _beam_search(stage: Stage) -> Program:
-    traced, shape = _question(
-        stage, questions.Describe(stage.card, Decoding(), ("captions",)), np.float32, bool
-    )
-    return Program("beam search", traced, stage.card, *shape, stage.card.beam_size)
-
-
-def _question(stage: Stage, question: Any, *by_region: type) -> tuple[jax.stages.Traced, tuple[int, int]]:
-    """Traced for a batch of evaluation, with seeds and an array of each type in `by_region`. And its shape."""
-    card, placement = stage.card, stage.placement
-    width = round_up(min(stage.source.train.region_counts.max(), card.max_regions), 4)
-    shape = round_up(evaluation.BATCH_SIZE, placement.size), width
+def _question(name: str, plan: StagePlan, question: Any, *by_region: type) -> TracedStep:
+    """For a batch of evaluation, with seeds and an array of each type in `by_region`."""
+    card, placement = plan.card, plan.placement
+    images = round_up(evaluation.BATCH_SIZE, placement.size)
+    shape = images, round_up(min(plan.source.train.region_counts.max(), card.max_regions), 4)
     regions = to_regions([], card, shape, card.config.use_features)
-    rows = [regions], np.zeros(shape[0], np.uint32), *(np.zeros(shape, kind) for kind in by_region)
+    rows = [regions], np.zeros(images, np.uint32), *(np.zeros(shape, kind) for kind in by_region)
     weights = Network.shapes(card)
-    static = {"question": question, "cards": (card,), "dtype": stage.dtype, "placement": placement}
+    static = {"question": question, "cards": (card,), "dtype": plan.dtype, "placement": placement}
     placed = jax.tree.map(_shapes, weights, placement.of_state(weights))
-    program = questions.program(placement.platform)
-    return program.jitted.trace([placed], *_shapes(rows, placement.by_image), **static), shape
+    traced = questions.jitted(placement.platform).trace(
+        [placed], *_shapes(rows, placement.by_image), **static
+    )
+    return TracedStep(name, traced, images)
 
 
 def _assumed_table() -> NgramTable:

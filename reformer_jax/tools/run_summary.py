@@ -2,12 +2,11 @@
 
 from typing import Any
 
+from reformer_jax.analysis.tables import score_table
 from reformer_jax.config import code_in
 from reformer_jax.figures.gallery import Gallery
 from reformer_jax.figures.text import as_text
 from reformer_jax.inference.model import load
-from reformer_jax.inference.prediction import explained
-from reformer_jax.metrics.tables import score_table
 from reformer_jax.training.run import Run
 
 _PRINTED, _DRAWN = 4, 8
@@ -21,15 +20,13 @@ def summary(run: Run, results: dict[str, Any]) -> str:
     split = source.held_out(name) or source.held_out("val") or source.train
     if split is source.train:
         parts.append("The data has no held-out images, so these examples were trained on.")
-    scenes = [
-        scene.graph if source.role == "graphs" else scene
-        for scene in split.read(range(min(_DRAWN, len(split))))
-    ]
     model, gallery = load(folder, code=code_in(run.config.model).values()), Gallery(html=page)
-    for scene, found in zip(scenes, model.describe(scenes, batch_size=_DRAWN), strict=True):
-        if len(gallery) < _PRINTED:
-            parts.append(as_text(found, next(iter(scene.captions), None), model.card.min_confidence))
-        gallery.add(explained(model, scene, found, photo=None), *scene.captions[:1])
+    for number, scene in enumerate(split.read(range(min(_DRAWN, len(split))))):
+        shown = scene.annotated if source.role == "graphs" else scene
+        explanation, reference = model.explain(shown), next(iter(shown.captions), None)
+        if number < _PRINTED:
+            parts.append(as_text(explanation.scene, reference, model.card.min_confidence))
+        gallery.add(explanation, reference)
     gallery.finish()
     age = "" if run.has_trained else ", unchanged: this run had already finished"
     return "\n\n".join([*parts, f"The model is in {folder}{age}\nPictures of these examples are in {page}"])

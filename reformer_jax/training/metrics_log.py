@@ -1,10 +1,8 @@
 """`metrics.jsonl` and TensorBoard events, written by one host."""
 
-import contextlib
 import json
 import time
 import uuid
-from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
@@ -36,7 +34,7 @@ class MetricsLog:
             if line["stage"] != stage or line["step"] <= resumed_step
         }
         self._rewrite()
-        with self._reporting():
+        with files.writing(self._path.parent):
             self._mirror = files.Mirror(workdir / "tensorboard" / stage)
             self._events = EventsWriter(str(self._mirror.local / "events"), f".{uuid.uuid4().hex[:8]}")
             # TensorBoard hides what earlier attempts logged from this step on.
@@ -49,7 +47,7 @@ class MetricsLog:
         key = STAGES.index(self._stage), step
         is_new = key not in self._lines
         self._lines.setdefault(key, {"stage": self._stage, "step": step}).update(values)
-        with self._reporting():
+        with files.writing(self._path.parent):
             for name, value in values.items():
                 self._event(step, summary=summary.scalar(name.replace("@", "_at_"), value))
             if files.in_bucket(self._path):  # A bucket's files cannot be appended to.
@@ -64,7 +62,7 @@ class MetricsLog:
         """Call it before each checkpoint, so that a resumed run's log has no gap."""
         if self._events is not None:
             self._rewrite()
-            with self._reporting():
+            with files.writing(self._path.parent):
                 self._events.flush()
                 self._mirror.upload()
 
@@ -90,13 +88,3 @@ class MetricsLog:
     def _rewrite(self) -> None:
         text = "".join(json.dumps(self._lines[key]) + "\n" for key in sorted(self._lines))
         files.write_whole(self._path, text.encode())
-
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise UserError(
-                f"Cannot write the logs in {self._path.parent}: {error}. Check the free space and the "
-                "permissions, then run the same command."
-            ) from error

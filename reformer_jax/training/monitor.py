@@ -5,19 +5,18 @@ import contextlib
 import contextvars
 import logging
 import math
-import os
 import time
 from collections.abc import Iterator
 
 import jax
 from etils import epath
-from tqdm.auto import tqdm
 
+from reformer_jax.config import Code
 from reformer_jax.errors import UserError
-from reformer_jax.runtime import files, hosts
+from reformer_jax.runtime import files, hosts, streams
 from reformer_jax.training.feed import Dispatch
 from reformer_jax.training.metrics_log import MetricsLog
-from reformer_jax.training.stages import Scores, Stage
+from reformer_jax.training.stages import Stage
 from reformer_jax.training.step import Metrics
 
 _logger = logging.getLogger(__name__)
@@ -27,28 +26,23 @@ _PROFILED_STEPS = range(10, 15)  # After the first compilations.
 class Monitor:
     """It reads each dispatch's metrics one late, so that the devices always have work."""
 
-    def __init__(self, stage: Stage, workdir: epath.Path, step: int, profile: bool) -> None:
-        self.a_host_is_stopping = False
-        self._stage, self._step = stage, step
-        self._trace_folder = workdir / "tensorboard" / stage.name if profile else None
+    def __init__(
+        self, stage: Stage, workdir: epath.Path, step: int, log_every: int, callback: Code, profile: bool
+    ) -> None:
+        plan, self.a_host_is_stopping = stage.plan, False
+        self._stage, self._plan, self._step = stage, plan, step
+        self._log_every, self._callback = log_every, callback
+        self._trace_folder = workdir / "tensorboard" / plan.name if profile else None
         self._trace = contextlib.ExitStack()
         self._unread: collections.deque[tuple[int, Metrics]] = collections.deque()
-        self._log = MetricsLog(workdir, stage.name, step)
-        self._bar = tqdm(
-            desc=stage.name,
-            total=stage.steps,
-            initial=step,
-            unit="step",
-            disable=not (hosts.is_leader() and _logger.isEnabledFor(logging.WARNING)),
-            mininterval=0.2 if os.isatty(2) else 5,
-            leave=False,
-        )
+        self._log = MetricsLog(workdir, plan.name, step)
+        self._bar = streams.progress(None, plan.name, "step", plan.steps, done=step, shown=hosts.is_leader())
         self._start_interval(step)
 
     def timed(self, dispatches: Iterator[Dispatch]) -> Iterator[Dispatch]:
         """Those of the remaining steps, with the wait for each noted."""
         step = self._step
-        while step < self._stage.steps:
+        while step < self._plan.steps:
             asked = time.perf_counter()
             dispatch = next(dispatches)
             self._input_wait += time.perf_counter() - asked
@@ -66,11 +60,11 @@ class Monitor:
         while len(self._unread) > (0 if at_once else 1):
             self._read(*self._unread.popleft())
 
-    def record_validation(self, step: int, score: float | None, scores: Scores) -> None:
+    def record_validation(self, step: int, score: float | None, scores: dict[str, float]) -> None:
         if step:  # Every line of the log is a step with a loss.
             self._write(step, {f"val/{name}": value for name, value in scores.items()})
         elif score is not None:
-            _logger.info("%s: the validation score to beat is %.1f.", self._stage.name, score)
+            _logger.info("%s: the validation score to beat is %.1f.", self._plan.name, score)
         self._start_interval(step)
 
     def flush(self) -> None:
@@ -85,8 +79,8 @@ class Monitor:
 
     def diverged(self, what: str, step: int) -> UserError:
         return UserError(
-            f"{what} not finite at step {step} of {self._stage.name}. The last checkpoint is intact: "
-            f"lower --config.{self._stage.name}.learning_rate and run again."
+            f"{what} not finite at step {step} of {self._plan.name}. The last checkpoint is intact: "
+            f"lower --config.{self._plan.name}.learning_rate and run again."
         )
 
     def _read(self, step: int, on_device: Metrics) -> None:
@@ -95,23 +89,20 @@ class Monitor:
             raise self.diverged("The loss or its gradient is", step)
         self.a_host_is_stopping |= bool(metrics.pop("stop"))
         self._bar.update(step - self._bar.n)
-        if step % self._stage.config.log_every == 0 or self._stage.validates_at(step):
+        if step % self._log_every == 0 or self._stage.validates_at(step):
             seconds = time.perf_counter() - self._interval_start
-            images = (step - self._interval_step) * self._stage.settings.batch_size
-            self._write(
-                step,
-                metrics | {"images_per_second": images / seconds, "input_wait": self._input_wait / seconds},
-            )
-            self._bar.set_postfix(
-                {name: metrics[name] for name in ("loss", "reward") if name in metrics}, refresh=False
-            )
+            images = (step - self._interval_step) * self._plan.settings.batch_size
+            rates = {"images_per_second": images / seconds, "input_wait": self._input_wait / seconds}
+            self._write(step, metrics | rates)
+            shown = {name: metrics[name] for name in ("loss", "reward") if name in metrics}
+            self._bar.set_postfix(shown, refresh=False)
             self._start_interval(step)
 
-    def _write(self, step: int, values: Scores) -> None:
+    def _write(self, step: int, values: dict[str, float]) -> None:
         self._log.write(step, values)
-        if callable(callback := self._stage.config.callback) and values and hosts.is_leader():
+        if callable(self._callback) and values and hosts.is_leader():
             # Out of earshot of signals, or a model that it calls would wait for the other hosts to agree on one.
-            contextvars.Context().run(callback, self._stage.name, step, dict(values))
+            contextvars.Context().run(self._callback, self._plan.name, step, dict(values))
 
     def _start_interval(self, step: int) -> None:
         self._interval_step, self._interval_start, self._input_wait = step, time.perf_counter(), 0.0

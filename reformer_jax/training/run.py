@@ -1,11 +1,8 @@
 """A whole run: the stages in order, each from the best weights of the one before."""
 
 import contextlib
-import hashlib
-import logging
-import os
+import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,23 +11,25 @@ from ml_collections import ConfigDict
 
 from reformer_jax.config import Config, code_in, flatten, to_dict
 from reformer_jax.config_files import to_schema
-from reformer_jax.formats.glove import read_glove
 from reformer_jax.inference.evaluation import Evaluation
 from reformer_jax.inference.folder import Trained, load_model, save_model
 from reformer_jax.inference.readme import write_readme
 from reformer_jax.runtime import caches, devices, files, hosts, locks, signals
-from reformer_jax.runtime.caches import digest
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.training import announce
 from reformer_jax.training.loop import train_stage
-from reformer_jax.training.planning.first_weights import glove_words
-from reformer_jax.training.planning.held_out_checks import check_held_out
-from reformer_jax.training.planning.plan import first_model, fit_to_devices, plan_stages
+from reformer_jax.training.planning import StagePlan, first_model, fit_to_devices, plan_stages
+from reformer_jax.training.planning.first_weights import glove_digest
 from reformer_jax.training.planning.sources import open_sources
-from reformer_jax.training.stages import Earlier, Stage
-from reformer_jax.training.workdir import Vocabularies, Workdir
+from reformer_jax.training.scst import SelfCritical
+from reformer_jax.training.scst.ngrams import NgramTable
+from reformer_jax.training.stages import Stage, inferred_labels
+from reformer_jax.training.stages.captions import Captions
+from reformer_jax.training.stages.relations import Relations
+from reformer_jax.training.workdir import Workdir
 
-_logger = logging.getLogger(__name__)
+STAGE_KINDS: dict[str, type[Stage]] = {"relations": Relations, "captions": Captions, "scst": SelfCritical}
+Earlier = Mapping[str, Trained]  # The models so far, in order: that of "init_from", then each stage's.
 
 
 def train(
@@ -47,129 +46,107 @@ def train(
     return Run(to_schema(config), workdir, profile).train()
 
 
-class Run:
-    """Making one checks the config against the data and the devices. Nothing compiles until `train`."""
+def make_stage(plan: StagePlan, earlier: Earlier, workdir: epath.Path) -> Stage:
+    previous, teacher = _needs(plan, earlier)
+    inferred = inferred_labels.stored_or_inferred(plan, teacher, workdir) if teacher else None
+    count_ngrams = functools.partial(NgramTable.of, plan.source.corpus, plan.card)
+    ngrams = signals.interruptible(count_ngrams) if plan.name == "scst" else None
+    return STAGE_KINDS[plan.name](plan, previous, inferred, ngrams)
 
-    def __init__(
-        self,
-        config: Config,
-        workdir: epath.PathLike | None = None,
-        profile: bool = False,
-        placement: Placement | None = None,
-    ) -> None:
+
+def _needs(plan: StagePlan, earlier: Earlier) -> tuple[Trained | None, Trained | None]:
+    """The model before a stage, and the teacher of its relation labels. If one changes, it starts again."""
+    previous = list(earlier.values())[-1] if earlier else None
+    return previous, (earlier.get("relations") or earlier["init_from"]) if plan.keeps_graph else None
+
+
+class Run:
+    """Making one plans its `stages`, and so checks the config. Nothing compiles until `train`."""
+
+    def __init__(self, config: Config, workdir: epath.PathLike | None = None, profile: bool = False) -> None:
         self._profile, self.has_trained = profile, False
         folder = files.as_path(workdir or f"runs/{config.name}")
         self.workdir = folder if files.in_bucket(folder) else folder.resolve()
         self._folder = Workdir(self.workdir)
-        self.placement = placement or Placement.of(config.mesh.data, config.mesh.fsdp)
-        self.config = fit_to_devices(config, self.placement.size)
+        placement = Placement.of(config.mesh.data, config.mesh.fsdp)
+        self.config = fit_to_devices(config, placement.size)
         self.sources = open_sources(config.data)
-        self._start = first_model(config, self.sources, self._folder) if config.init_from else None
-        self._glove_file = os.path.expanduser(config.data.glove)
-        wanted = glove_words(source.corpus for source in self.sources.values())
-        self._glove = read_glove(self._glove_file, wanted) if self._glove_file else {}
-        self.stages = self._plan({})
-        check_held_out(self.stages, config.report_split)
+        self._start = (
+            first_model(config, self._folder.inputs().get("init_from")) if config.init_from else None
+        )
+        self._first_card = self._start.card if self._start else None
+        stored = self._folder.vocabularies()
+        self.stages = plan_stages(self.config, self.sources, placement, self._first_card, stored)
 
     def train(self) -> dict[str, Any]:
         caches.enable_compilation_cache()
         with contextlib.ExitStack() as stack:
             self._claim(stack)
-            announce.start(self.stages, self._start, self.workdir)
+            announce.start(self.config, self.sources, self.stages, self._first_card, self.workdir)
             stack.enter_context(signals.listening())
             models = {"init_from": self._start} if self._start else {}
-            results: dict[str, Any] = {"stages": {}}
-            for stage in self.stages:
-                models[stage.name], results["stages"][stage.name] = self._finish(stage, models)
+            stage_results = {}
+            for plan in self.stages:
+                models[plan.name], stage_results[plan.name] = self._finish(plan, models)
             if not self.has_trained:
                 announce.nothing_to_train(self.workdir)
-
-            card, weights = models[stage.name]
-            # A stage that had finished earlier may have been saved without these.
-            card = card.replace(
-                min_confidence=stage.card.min_confidence,
-                predicate_frequencies=stage.card.predicate_frequencies,
-            )
-            hosts.on_leader(lambda: save_model(self.workdir / "model", card, weights))
-            scores = self._held_out_scores(Evaluation(stage.model(Trained(card, weights))))
-            results |= scores
-            validated = results["stages"][stage.name]["val"]
-            shown = scores or ({"val": validated} if validated else {})
-            origin = self.config.init_from
-            hosts.on_leader(lambda: write_readme(self.workdir / "model", card, weights, shown, origin))
-            hosts.on_leader(lambda: files.write_json(self.workdir / "results.json", results))
+            results = self._publish(plan, models[plan.name], stage_results)
             signals.check()
         return results
 
-    def _plan(self, stored: Mapping[str, Vocabularies]) -> list[Stage]:
-        start = self._start.card if self._start else None
-        return plan_stages(self.config, self.sources, self._glove, self.placement, start, stored)
-
     def _claim(self, stack: contextlib.ExitStack) -> None:
         """Takes the work folder for as long as `stack` lasts, if it holds no other run."""
-        inputs, cards = self._input_digests(), digest([to_dict(stage.card) for stage in self.stages])
+        inputs, cards = self._input_digests(), caches.digest([to_dict(plan.card) for plan in self.stages])
         hosts.check_alike(flatten(to_dict(self.config)) | inputs | {"the model": cards})
-        hosts.on_leader(lambda: stack.enter_context(locks.workdir(self.workdir)))
-        steps = {stage.name: stage.steps for stage in self.stages}
-        hosts.on_leader(lambda: self._folder.claim(self.config, inputs, steps))
+        hosts.on_leader(stack.enter_context, locks.workdir(self.workdir))
+        steps = {plan.name: plan.steps for plan in self.stages}
+        hosts.on_leader(self._folder.claim, self.config, inputs, steps)
         self._folder.check_shared()
-        stored = hosts.on_leader(self._folder.vocabularies)
-        for stage in self.stages:
-            if any(
-                tuple(names) != getattr(stage.card, kind)
-                for kind, names in stored.get(stage.name, {}).items()
-            ):
-                _logger.warning(
-                    "%s began with another vocabulary than this release makes of the data, and keeps it.",
-                    stage.name,
-                )
-                self.stages = self._plan(stored)
-                return
 
     def _input_digests(self) -> dict[str, str | None]:
         data = {role: source.fingerprint for role, source in self.sources.items()}
         return {f"data.{role}": data.get(role) for role in ("graphs", "captions")} | {
-            "data.names": digest(self.stages[0].card.names) if self.config.data.names else None,
-            "data.glove": _glove_digest(self._glove_file),
+            "data.names": caches.digest(self.stages[0].card.names) if self.config.data.names else None,
+            "data.glove": glove_digest(self.config.data.glove),
             "init_from": self._start.digest if self._start else None,
         }
 
-    def _finish(self, stage: Stage, earlier: Earlier) -> tuple[Trained, dict[str, Any]]:
+    def _finish(self, plan: StagePlan, earlier: Earlier) -> tuple[Trained, dict[str, Any]]:
         """The stage's model and result, from the work folder if it has them."""
         signals.check()
-        parent = "".join(model.digest for model in stage.needs(earlier))
-        if result := hosts.on_leader(lambda: self._folder.open_stage(stage, parent)):
-            announce.stage_result(stage.name, result, is_new=False)
-            return load_model(
-                self.workdir / stage.name / "model", code_in(stage.card.config).values()
-            ), result
-        stage.prepare(earlier, self.workdir)
-        best, progress = train_stage(stage, self.workdir, self._profile)
-        model = Trained(stage.card, self.placement.get_state(best))
-        finished = {"steps": stage.steps, "best_step": progress.best_step, "val": progress.best_scores}
-        hosts.on_leader(lambda: self._folder.close_stage(stage.name, model, finished))
-        announce.stage_result(stage.name, finished, is_new=True)
+        parent = "".join(model.digest for model in _needs(plan, earlier) if model)
+        if result := hosts.on_leader(self._folder.open_stage, plan, parent):
+            announce.stage_result(plan.name, result, is_new=False)
+            return load_model(self.workdir / plan.name / "model", code_in(plan.card.config).values()), result
+        stage = make_stage(plan, earlier, self.workdir)
+        best, progress = train_stage(stage, self.config, self.workdir, self._profile)
+        model = Trained(plan.card, plan.placement.get_state(best))
+        finished = {"steps": plan.steps, "best_step": progress.best_step, "val": progress.best_scores}
+        hosts.on_leader(self._folder.close_stage, plan.name, model, finished)
+        announce.stage_result(plan.name, finished, is_new=True)
         self.has_trained = True
         return model, finished
 
-    def _held_out_scores(self, evaluation: Evaluation) -> dict[str, dict[str, float]]:
-        name, card = self.config.report_split, evaluation.model.card
-        scores: dict[str, float] = {}
+    def _publish(self, last: StagePlan, model: Trained, stage_results: dict[str, Any]) -> dict[str, Any]:
+        """Saves the final model, and only then scores it."""
+        # A stage that had finished earlier may have been saved without these.
+        card = model.card.replace(
+            min_confidence=last.card.min_confidence, predicate_frequencies=last.card.predicate_frequencies
+        )
+        hosts.on_leader(save_model, self.workdir / "model", card, model.weights)
+        name, scores = self.config.report_split, {}
+        evaluation = Evaluation(last.predictor(Trained(card, model.weights)))
         for role, source in self.sources.items():
             split = source.seen_by(card).held_out(name)
-            if split is not None and role == "captions" and "captions" in card.outputs:
-                scores |= evaluation.captions(split)
-            elif split is not None and role == "graphs":
+            if split and role == "graphs":
                 scores |= evaluation.graphs(split)
-        return {name: scores} if scores else {}
-
-
-def _glove_digest(name: str) -> str:
-    """Of the file, and not of the vectors in use, which depend on the tokenizer. A name may go on into a zip."""
-    content = hashlib.sha256()
-    if name:
-        file = next(path for path in (Path(name), *Path(name).parents) if path.is_file())
-        with open(file, "rb") as opened:
-            content = hashlib.file_digest(opened, "sha256")
-        content.update(str(Path(name).relative_to(file)).encode())
-    return content.hexdigest()[:16]
+            elif split and "captions" in card.outputs:
+                scores |= evaluation.captions(split)
+        results = {"stages": stage_results, name: scores} if scores else {"stages": stage_results}
+        validated = stage_results[last.name]["val"]
+        shown = {name: scores} if scores else {"val": validated} if validated else {}
+        hosts.on_leader(
+            write_readme, self.workdir / "model", card, model.weights, shown, self.config.init_from
+        )
+        hosts.on_leader(files.write_json, self.workdir / "results.json", results)
+        return results

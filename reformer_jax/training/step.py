@@ -1,6 +1,8 @@
 """The training step: one compiled, sharded function of the state and a batch."""
 
 import functools
+import threading
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -17,15 +19,15 @@ from reformer_jax.model.embedding import STANDARDIZER
 from reformer_jax.model.network import Network, Weights
 from reformer_jax.model.randomness import random_key
 from reformer_jax.model.speedups import cpu_compiler_options
-from reformer_jax.runtime import signals
-from reformer_jax.runtime.compiling import Program
-from reformer_jax.training.feed import Dispatch
+from reformer_jax.runtime import ahead, signals
+from reformer_jax.training.feed import Dispatch, Shape
 from reformer_jax.training.optimizer import learning_rate, optimizer
 from reformer_jax.training.stages import Batches, Stage
 from reformer_jax.training.stages.losses import Terms
 
 Metrics = dict[str, Float[Array, ""]]
 Tables = tuple[Float[Array, "rows feature"] | None, ...]  # `Stage.tables`, on the devices.
+_COMPILERS = threading.Semaphore(min(ahead.cores(), 4))  # Each compilation can take a gigabyte.
 
 
 class State(NamedTuple):
@@ -37,11 +39,14 @@ class State(NamedTuple):
 class Trainer:
     """Minimises a stage's loss."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage, self._placement = stage, stage.placement
-        self._schedule = learning_rate(stage.settings, stage.steps, stage.order.steps_per_epoch)
-        self._optimizer = optimizer(stage.settings, self._schedule)
-        shapes = jax.eval_shape(self._start, Network.shapes(stage.card))
+    def __init__(self, stage: Stage, steps_per_dispatch: int = 1) -> None:
+        plan = stage.plan
+        self._stage, self._placement, self._steps_per_dispatch = stage, plan.placement, steps_per_dispatch
+        self._schedule = learning_rate(plan.settings, plan.steps, stage.order.steps_per_epoch)
+        self._optimizer = optimizer(plan.settings, self._schedule)
+        self._compiling: dict[Shape, Future[jax.stages.Compiled]] = {}
+        self._compiled: dict[Shape, jax.stages.Compiled] = {}
+        shapes = jax.eval_shape(self._start, Network.shapes(plan.card))
         self._shardings = self._placement.of_state(shapes)
         self.state_shapes: State = jax.tree.map(
             lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
@@ -49,7 +54,7 @@ class Trainer:
             self._shardings,
         )
         by_image, everywhere = self._placement.by_image, self._placement.everywhere
-        self.program = Program(
+        self.jitted = jax.jit(
             self._dispatch,
             in_shardings=(self._shardings, by_image, everywhere, by_image, everywhere, everywhere, by_image),
             out_shardings=(self._shardings, everywhere),
@@ -63,10 +68,21 @@ class Trainer:
 
     def step(self, state: State, dispatch: Dispatch) -> tuple[State, Metrics]:
         """Consumes `state`. The metrics are those of the last step."""
-        return self.program(state, *self._arguments(dispatch))
+        if dispatch.shape not in self._compiled:
+            self.compile_ahead(dispatch)
+            self._compiled[dispatch.shape] = signals.wait_for(self._compiling[dispatch.shape])
+        return self._compiled[dispatch.shape](state, *self._arguments(dispatch))
 
     def compile_ahead(self, dispatch: Dispatch) -> None:
-        self.program.compile_ahead(self.state_shapes, *self._arguments(dispatch))
+        """In a thread, so that shapes compile side by side, and a signal need not wait for them."""
+        arguments = self._arguments(dispatch)
+
+        def in_turn() -> jax.stages.Compiled:
+            with _COMPILERS:
+                return self.jitted.lower(self.state_shapes, *arguments).compile()
+
+        if dispatch.shape not in self._compiling:
+            self._compiling[dispatch.shape] = signals.in_thread(in_turn)
 
     def _arguments(self, dispatch: Dispatch) -> tuple[Any, ...]:
         counts, constants, seed = self._shared
@@ -75,8 +91,8 @@ class Trainer:
 
     @functools.cached_property
     def _shared(self) -> Any:
-        counts = [np.asarray(count, np.int32) for count in range(self._stage.config.steps_per_dispatch + 1)]
-        shared = counts, self._stage.constants, np.asarray(self._stage.seed, np.uint32)
+        counts = [np.asarray(count, np.int32) for count in range(self._steps_per_dispatch + 1)]
+        shared = counts, self._stage.constants, np.asarray(self._stage.plan.seed, np.uint32)
         return self._placement.put_state(shared, jax.tree.map(lambda _: self._placement.everywhere, shared))
 
     @functools.cached_property
@@ -90,9 +106,8 @@ class Trainer:
         return [self._placement.put_rows(np.full(devices, is_on)) for is_on in (False, True)]
 
     def _trained(self, weights: Weights) -> Weights:
-        return {
-            name: x for name, x in weights.items() if not name.startswith((*self._stage.frozen, STANDARDIZER))
-        }
+        frozen = (*self._stage.frozen, STANDARDIZER)
+        return {name: array for name, array in weights.items() if not name.startswith(frozen)}
 
     def _start(self, weights: Weights) -> State:
         return State(jnp.int32(0), weights, self._optimizer.init(self._trained(weights)))
@@ -107,15 +122,14 @@ class Trainer:
         seed: UInt32[Array, ""],
         stop: Bool[Array, " devices"],
     ) -> tuple[State, Metrics]:
-        if self._stage.config.steps_per_dispatch == 1:
+        if self._steps_per_dispatch == 1:
             state, metrics = self._step(state, batches, tables, constants, seed)
         else:
 
             @jax.jit  # So that it is traced once, for its shapes and for the loop.
             def nth(index: Array, state: State) -> tuple[State, Metrics]:
-                return self._step(
-                    state, jax.tree.map(lambda x: x[:, index], batches), tables, constants, seed
-                )
+                batch = jax.tree.map(lambda x: x[:, index], batches)
+                return self._step(state, batch, tables, constants, seed)
 
             nothing = jax.tree.map(jnp.zeros_like, nth.eval_shape(count, state)[1])
             state, metrics = lax.fori_loop(0, count, lambda i, last: nth(i, last[0]), (state, nothing))
@@ -142,30 +156,27 @@ class Trainer:
             "gradient_norm": jnp.sqrt(sum(jnp.vdot(x, x) for x in gradients.values())),
             "learning_rate": jnp.asarray(self._schedule(state.step)),
         }
-        return State(
-            state.step + 1, state.weights | optax.apply_updates(trained, updates), optimizer
-        ), metrics
+        weights = state.weights | optax.apply_updates(trained, updates)
+        return State(state.step + 1, weights, optimizer), metrics
 
     def gradients(
         self, weights: Weights, batches: Batches, constants: Any, key: Key[Array, ""]
     ) -> tuple[Weights, Metrics]:
         """Of the weights that the stage trains. Microbatches, like devices, simply add up."""
-        stage, placement, parts = self._stage, self._placement, self._stage.settings.microbatches
+        plan, placement, parts = self._stage.plan, self._placement, self._stage.plan.settings.microbatches
         # Gathering the weights leaves the compiler no reason to gather the batch instead.
         weights = lax.with_sharding_constraint(weights, placement.everywhere)
 
         def terms(trained: Weights, part: Batches, index: Array | int) -> Terms:
-            network = Network.bind(stage.card, weights | trained, stage.dtype, placement.platform)
-            return stage.loss(network, part, constants, nnx.Rngs(jax.random.fold_in(key, index)))
+            network = Network.bind(plan.card, weights | trained, plan.dtype, placement.platform)
+            return self._stage.loss(network, part, constants, nnx.Rngs(jax.random.fold_in(key, index)))
 
         def loss(trained: Weights, part: Batches, index: Array | int) -> tuple[Array, Metrics]:
             own = terms(trained, part, index)
-            means = {
-                name: term.total / jnp.maximum((whole or own)[name].divisor, 1) for name, term in own.items()
-            }
-            total = sum(
-                (term.weight * means[name] for name, term in own.items() if term.weight), jnp.float32(0)
-            )
+            divisors = {name: jnp.maximum(term.divisor, 1) for name, term in (whole or own).items()}
+            means = {name: term.total / divisors[name] for name, term in own.items()}
+            weighted = [term.weight * means[name] for name, term in own.items() if term.weight]
+            total = sum(weighted, jnp.float32(0))
             return total, {"loss": total, **means}
 
         def of_part(index: Array | int) -> tuple[Weights, Metrics]:

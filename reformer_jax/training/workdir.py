@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from etils import epath
@@ -16,13 +16,14 @@ from reformer_jax.inference.folder import CARD_FILE, WEIGHTS_FILE, Trained, save
 from reformer_jax.runtime import files, hosts
 from reformer_jax.runtime.provenance import code_version
 from reformer_jax.training.checkpoints import saved_steps
-from reformer_jax.training.stages import Stage
+from reformer_jax.training.planning import StagePlan
+from reformer_jax.training.planning.cards import Vocabularies
 
 _logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
-Vocabularies = Mapping[str, Sequence[str]]  # Words, labels and predicates.
 _REMEDY = "Restore it from a copy, or use another --workdir."
 _VISIBLE_WITHIN_SECONDS = 5
+_WRITTEN = ("config.json", "metrics.jsonl", "results.json", "model")
 # These may change between attempts. Paths are judged by the content that they lead to.
 _FREE = {"name", "log_every", "checkpoint_every", "keep_checkpoints", "report_split", "precision"}
 _FREE |= {"mesh.data", "mesh.fsdp", "min_confidence", "init_from", "callback", "round_up_batches"}
@@ -39,7 +40,7 @@ def _code_history(run: dict[str, Any]) -> list[dict[str, Any]]:
 
 @dataclasses.dataclass(frozen=True)
 class Workdir:
-    """All hosts call `check_shared`. Only the leading one calls the rest."""
+    """All hosts call `inputs`, `vocabularies` and `check_shared`. Only the leading one calls the rest."""
 
     path: epath.Path
 
@@ -55,19 +56,14 @@ class Workdir:
         if started or files.exists(record):
             run = files.read_json(record, _REMEDY)
             files.check_version(record, run, FORMAT_VERSION)
-        elif taken := [
-            name
-            for name in ("config.json", "metrics.jsonl", "results.json", "model")
-            if files.exists(self.path / name)
-        ]:
+        elif taken := [name for name in _WRITTEN if files.exists(self.path / name)]:
             raise UserError(
                 f"{self.path} is not a work folder, and its {taken[0]} would be overwritten. "
                 "Use another --workdir."
             )
         if started:
-            differences = [
-                f"{key} has other content" for key in inputs if inputs[key] != run["inputs"].get(key)
-            ]
+            changed = [key for key in inputs if inputs[key] != run["inputs"].get(key)]
+            differences = [f"{key} has other content" for key in changed]
             differences += self._changed_settings(flatten(run["config"]), flatten(settings), started, steps)
             differences += self._changed_stages(started, steps)
             if differences:
@@ -80,7 +76,7 @@ class Workdir:
         files.write_json(self.path / "config.json", settings)
 
     def inputs(self) -> dict[str, str | None]:
-        """Those that `claim` recorded, if any. Any host may ask."""
+        """Those that `claim` recorded, if any."""
         record = self.path / "run.json"
         return files.read_json(record, _REMEDY).get("inputs", {}) if files.exists(record) else {}
 
@@ -102,7 +98,7 @@ class Workdir:
         origins = {stage: self._origin(stage) for stage in self._started()}
         return {stage: origin["names"] for stage, origin in origins.items() if "names" in origin}
 
-    def open_stage(self, stage: Stage, parent: str) -> dict[str, Any] | None:
+    def open_stage(self, stage: StagePlan, parent: str) -> dict[str, Any] | None:
         """The stage's result if it is finished. Work that began from other weights than `parent` is cleared."""
         folder, has_work = self.path / stage.name, self._has_work(stage.name)
         if not has_work or self._origin(stage.name).get("parent") != parent:
@@ -139,10 +135,8 @@ class Workdir:
 
     def _set_model_aside(self, stage: str) -> None:
         """Copies it, as a bucket cannot rename."""
-        folder, aside = (
-            self.path / stage,
-            self.path / stage / f"model-from-{self._origin(stage)['parent'][:8]}",
-        )
+        folder = self.path / stage
+        aside = folder / f"model-from-{self._origin(stage)['parent'][:8]}"
         if files.exists(folder / "model" / CARD_FILE) and not files.exists(aside / CARD_FILE):
             for name in (WEIGHTS_FILE, CARD_FILE):
                 with files.expecting_whole(folder / "model" / name, _REMEDY):
@@ -186,9 +180,7 @@ class Workdir:
             if stage in STAGES and (stage not in started or name in _FREE_IN_STAGE):
                 continue
             if name == "learning_rate" and (self._result(stage) or {}).get("steps") != steps.get(stage):
-                _logger.warning(
-                    "%s changes from %s to %s for the rest of the stage.", key, old[key], new[key]
-                )
+                _logger.warning(f"{key} changes from {old[key]} to {new[key]} for the rest of the stage.")
                 continue
             differences.append(f"{key} was {old[key]!r} and is now {new[key]!r}")
         return differences

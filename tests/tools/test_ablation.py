@@ -16,16 +16,20 @@ def test_every_variant_is_a_valid_override(name):
     assert changed == (name not in ("base", "3-layers"))
 
 
+def lines_of(scores):
+    return [" ".join(line.split()) for line in table(scores).splitlines()]
+
+
 def test_the_table_has_the_mean_and_the_sample_deviation():
     scores = {
         "a": [{"CIDEr-D": 80.0, "predcls/R@50": 50.0}, {"CIDEr-D": 84.0, "predcls/R@50": 50.0}],
         "b": [{"CIDEr-D": 1.0}],
     }
-    assert table(scores).splitlines()[2:] == ["| a | 2 | 82.0 ± 2.8 | 50.0 ± 0.0 |", "| b | 1 | 1.0 |  |"]
+    assert lines_of(scores)[2:] == ["| a | 2 | 82.0 ± 2.8 | 50.0 ± 0.0 |", "| b | 1 | 1.0 | |"]
 
 
 def test_the_table_has_mean_recall_and_sgcls():
-    lines = table({"a": [{"sgcls/mR@50": 3.0, "sgcls/R@50": 2.0, "predcls/mR@50": 1.0}]}).splitlines()
+    lines = lines_of({"a": [{"sgcls/mR@50": 3.0, "sgcls/R@50": 2.0, "predcls/mR@50": 1.0}]})
     assert lines[0] == "| variant | seeds | predcls/mR@50 | sgcls/R@50 | sgcls/mR@50 |"
     assert lines[2] == "| a | 1 | 1.0 | 2.0 | 3.0 |"
 
@@ -41,7 +45,7 @@ def test_a_variant_that_init_from_would_undo_is_refused(tmp_path, capsys):
 
 def test_equal_variants_are_named_and_earlier_ones_stay_on_record(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(
-        "reformer_jax.training.run.train", lambda config, _: {"test": {"BLEU-4": config.seed}}
+        "reformer_jax.tools.ablation.train", lambda config, _: {"test": {"BLEU-4": config.seed}}
     )
     flags = ["--config=joint:paper", f"--workdir={tmp_path}", "--seeds", "4"]
     assert main(["ablate", *flags, "--variants", "base", "3-layers"]) == 0

@@ -12,10 +12,10 @@ from reformer_jax import load_config
 from reformer_jax.cli import main
 from reformer_jax.config_files import to_schema
 from reformer_jax.runtime.sharding import Placement
-from reformer_jax.tools import topology
+from reformer_jax.tools.compile import describe_devices
 from reformer_jax.tools.programs import programs
-from reformer_jax.tools.traffic import read_traffic
 from tests import tiny
+from tests.tools.traffic import read_traffic
 
 HOST_WORK = re.compile(r"callback|stablehlo\.(send|recv|infeed|outfeed)|host_transfer")
 
@@ -82,9 +82,9 @@ def test_the_compiler_is_told_to_ask_no_metadata_host(monkeypatch):
 
     monkeypatch.setattr(os, "environ", {"TPU_SKIP_MDS_QUERY": "0"})
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: True)
-    monkeypatch.setattr(topology.topologies, "get_topology_desc", describe)
+    monkeypatch.setattr("jax.experimental.topologies.get_topology_desc", describe)
     with pytest.raises(LookupError) as stopped:
-        topology.describe_slice("v5e:4x4")
+        describe_devices("v5e:4x4")
     wanted = {"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_ID": "0", "TPU_ACCELERATOR_TYPE": "v5litepod-16"}
     assert wanted.items() <= stopped.value.args[0].items()
 
@@ -100,7 +100,8 @@ def test_the_tpu_compiler_gathers_weights_and_never_the_batch(tiny_data, tmp_pat
     output = subprocess.check_output(["unshare", "-n", *command, f"--hlo={tmp_path}"], env=environment)
     costs = json.loads(output)["programs"]
     assert list(costs) == ["captions", "beam search"]
-    for cost in costs.values():
-        assert cost["collectives"]["all-gather"] > 0 and cost["flops"] > 0 and cost["memory_bytes"] > 0
-        assert cost["host_transfers"] == cost["collective_bytes_in_loops"] == 0
+    for name, cost in costs.items():
+        traffic = read_traffic((tmp_path / f"{name.replace(' ', '_')}.hlo").read_text())
+        assert traffic.by_kind["all-gather"] > 0 and cost["memory_bytes"] > 0
+        assert traffic.host_transfers == traffic.in_loops == 0
     assert not re.search(r" all-gather\(.*scatter-add", (tmp_path / "captions.hlo").read_text())

@@ -64,8 +64,8 @@ def note_read(split, indices, *_):
 if __name__ == "__main__":
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
     plan = dict(item.split("=") for item in sys.argv[1].split(",") if item)
-    before(monitor.Monitor, "_read", lambda self, number, _: f"step {number} of {self._stage.name}")
-    before(loop, "_resume", lambda stage, *_: f"start of {stage.name}")
+    before(monitor.Monitor, "_read", lambda self, number, _: f"step {number} of {self._plan.name}")
+    before(loop, "_resume", lambda stage, *_: f"start of {stage.plan.name}")
     before(checkpoints.Checkpoints, "_prune", lambda self: f"saving {self._steps[0]}")
     before(ocp.StandardCheckpointHandler, "restore", lambda *_: "restoring")
     before(step.Trainer, "gradients", lambda *_: "compiling")

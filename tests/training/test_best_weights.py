@@ -18,7 +18,8 @@ def scored(monkeypatch):
 
     def script(scores):
         for stage in (Relations, Captions):
-            monkeypatch.setattr(stage, "validate", lambda *_: (scores[0], {"CIDEr-D": scores.pop(0)}))
+            monkeypatch.setattr(stage, "validate", lambda *_: {"CIDEr-D": scores.pop(0)})
+            monkeypatch.setattr(stage, "best_by", lambda _, scores: scores["CIDEr-D"])
         return scores
 
     return script

@@ -5,34 +5,36 @@ import pytest
 
 from benchmarks import workload
 from reformer_jax.config_files import load_config, to_schema
-from reformer_jax.data.dataset import write_dataset
-from reformer_jax.runtime.compiling import Program
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.training.run import Run
 from reformer_jax.training.step import Trainer
 from tests import tiny
 
 
 def test_a_step_compiles_once_a_shape_consumes_its_state_and_can_be_profiled(
-    tiny_data, tmp_path, monkeypatch
+    tiny_data, tmp_path, monkeypatch, request
 ):
-    shapes, states, traces, call, step = [], [], [], Program.__call__, Trainer._step
+    shapes, states, compiled, step = [], [], [], Trainer.step
 
-    def watched(program, state, batch, *rest):
-        shapes.append(tuple(leaf.shape for leaf in jax.tree.leaves(batch)))
+    def watched(trainer, state, dispatch):
+        shapes.append(tuple(leaf.shape for leaf in jax.tree.leaves(dispatch.batches)))
         states.append(state)
         with jax.transfer_guard("disallow"):
-            return call(program, state, batch, *rest)
+            return step(trainer, state, dispatch)
 
-    monkeypatch.setattr(
-        Program, "__call__", lambda *given, **static: (call if static else watched)(*given, **static)
-    )
-    monkeypatch.setattr(Trainer, "_step", lambda *given: traces.append(None) or step(*given))
+    def listen(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration") and "_dispatch" in fun_name:
+            compiled.append(seconds)
+
+    monkeypatch.setattr(Trainer, "step", watched)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    request.addfinalizer(lambda: jax.monitoring.unregister_event_duration_listener(listen))
     settings = {"data.buckets": 2, "relations.steps": 24, "relations.batch_size": 4, "report_split": "none"}
     settings["checkpoint_every"] = 24  # A save in the background keeps its state from being consumed.
     Run(to_schema(tiny.config((tiny_data[0], ""), **settings)), tmp_path, profile=True).train()
 
     assert len(shapes) == 24
-    assert len(traces) == len(set(shapes)) == 2
+    assert len(compiled) == len(set(shapes)) == 2
     assert all(array.is_deleted() for state in states for array in state.weights.values())
     assert list((tmp_path / "tensorboard" / "relations").rglob("*.xplane.pb"))
 

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 import reformer_jax
-from reformer_jax.data.dataset import Dataset, write_dataset
+from reformer_jax.data.dataset import Dataset
 from reformer_jax.data.demo import generate
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.inference.folder import load_model
 from reformer_jax.model.embedding import STANDARDIZER, Standardizer
-from reformer_jax.training.planning.feature_statistics import feature_statistics
+from reformer_jax.training.planning.first_weights import feature_statistics
 from tests import tiny
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reformer_jax.training import feed
+from reformer_jax.training.feed import Feed
 from tests import tiny
 from tests.training import runs
 
@@ -11,15 +11,16 @@ QUICK = {"data.on_devices": True, "steps_per_dispatch": 3, "log_every": 5}
 
 def test_a_dispatch_has_one_shape_and_ends_where_the_loop_has_work(tiny_data, tmp_path):
     settings = {"relations.steps": 60, "relations.batch_size": 2, "relations.validate_every": 25}
-    settings |= {"steps_per_dispatch": 4, "log_every": 14, "checkpoint_every": 19, "data.buckets": 2}
+    settings["data.buckets"] = 2
     stage = tiny.stage("relations", tiny_data, tmp_path, **settings)
-    found = list(feed.runs(stage, 5))
+    feed = Feed(stage, steps_per_dispatch=4, pause_every=(14, 19))
+    found = list(feed.runs(5))
     assert [step for run in found for step in run] == list(range(5, 60))
     assert max(map(len, found)) == 4
     assert {14, 19, 25, 28, 38, 42, 50, 56, 57, 60} <= {run.stop for run in found}
     shapes = [{stage.order.batch(step)[1] for step in run} for run in found]
     assert {len(each) for each in shapes} == {1} and len(set.union(*shapes)) == 2
-    assert len(feed.first_of_each_shape(stage, 5)) == 2
+    assert len(feed.first_of_each_shape(5)) == 2
 
 
 @pytest.mark.parametrize("stages", [1, pytest.param(3, marks=pytest.mark.slow)])

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import reformer_jax
 from reformer_jax import Scene, UserError
 from reformer_jax.config_files import to_schema
-from reformer_jax.data.dataset import write_dataset
 from reformer_jax.data.mixture import parse_mixture
 from reformer_jax.data.order import Order
 from reformer_jax.data.pairs import PairTargets
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.formats.names import read_names
 from reformer_jax.inference.folder import load_model
 from reformer_jax.training.run import Run
@@ -62,12 +62,12 @@ def settings(sets, graphs, captions, **overrides):
     return tiny.config((graphs, captions), **{"data.names": sets / "names.csv", **overrides})
 
 
-def first_words(run, stage, steps):
+def first_words(stage, steps):
     """How often each set's caption is trained on, and with which feature."""
     counts = collections.Counter()
     for batch in (stage.batches(step).captions for step in range(steps)):
         for tokens, features in zip(batch.captions.targets, batch.regions.features, strict=True):
-            counts[stage.card.caption_text(tokens.tolist()).split()[1], float(features[0, 0])] += 1
+            counts[stage.plan.card.caption_text(tokens.tolist()).split()[1], float(features[0, 0])] += 1
     return counts
 
 
@@ -82,10 +82,9 @@ def test_over_four_epochs_each_image_comes_as_often_as_its_weight(set_weights):
 
 def test_sets_with_and_without_features_share_batches_by_their_weights(sets):
     config = settings(sets, "seen", "seen@3,drawn@0.5", **{"data.hide_features": 0, "captions.steps": None})
-    run = Run(to_schema(config))
-    stage = run.stages[1]
-    assert stage.steps == 10 * (3 * 8 + 16) / 8
-    assert first_words(run, stage, 10) == {("seen", 3): 48, ("drawn", 0): 32}
+    stage = tiny.stages(config)[1]
+    assert stage.plan.steps == 10 * (3 * 8 + 16) / 8
+    assert first_words(stage, 10) == {("seen", 3): 48, ("drawn", 0): 32}
 
 
 def test_the_table_and_case_join_names(sets):
@@ -97,10 +96,9 @@ def test_the_table_and_case_join_names(sets):
 
 
 def test_a_set_denies_only_the_predicates_that_it_has(sets):
-    run = Run(to_schema(settings(sets, "drawn,worn", "seen")))
-    stage = run.stages[0]
+    stage = tiny.stages(settings(sets, "drawn,worn", "seen"))[0]
     riding, wearing = 1, 2
-    assert stage.card.predicates == ("riding", "Wearing")
+    assert stage.plan.card.predicates == ("riding", "Wearing")
     rows = {
         (int(predicates.max()), *np.flatnonzero(unannotated))
         for batch in (stage.batches(step).graphs for step in range(5))
@@ -130,15 +128,14 @@ def test_a_pair_that_no_set_relates_learns_background_and_no_other_sets_predicat
 
 @pytest.mark.parametrize(("overlap", "left", "told"), [("warn", 7, 1), ("drop", 5, 1), ("ignore", 7, 0)])
 def test_images_that_another_set_holds_out(sets, caplog, overlap, left, told):
-    run = Run(to_schema(settings(sets, "worn", "seen", **{"data.overlap": overlap})))
-    order = run.stages[0].order
+    order = tiny.stages(settings(sets, "worn", "seen", **{"data.overlap": overlap}))[0].order
     assert set(order.batch(0)[0]) == set(range(7 - left, 7))
     assert caplog.text.count("2 training images") == told
 
 
 def test_scst_can_leave_out_images_with_few_references(sets):
-    run = Run(to_schema(settings(sets, "seen", "seen", **{"scst.min_references": 2})))
-    assert set(run.stages[2].order.batch(0)[0]) == {1, 3, 5, 7}
+    stages = tiny.stages(settings(sets, "seen", "seen", **{"scst.min_references": 2}))
+    assert set(stages[2].order.batch(0)[0]) == {1, 3, 5, 7}
     with pytest.raises(UserError, match=r"Lower scst\.min_references"):
         Run(to_schema(settings(sets, "seen", "seen", **{"scst.min_references": 3})))
 

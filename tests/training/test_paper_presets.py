@@ -13,10 +13,11 @@ import pytest
 from reformer_jax import cli, load
 from reformer_jax.config import STAGES
 from reformer_jax.config_files import to_schema
-from reformer_jax.data.dataset import Dataset, write_dataset
+from reformer_jax.data.dataset import Dataset
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.inference import evaluation
 from reformer_jax.training import announce
-from reformer_jax.training.planning.plan import fit_to_devices
+from reformer_jax.training.planning import fit_to_devices
 from reformer_jax.training.run import Run
 from tests import tiny
 
@@ -42,7 +43,8 @@ def test_batches_divide_over_eight_devices_and_only_ort_follows_its_code(name):
 def test_it_says_that_glove_is_missing(name, with_glove, warns, tiny_data, tmp_path, said):
     (glove := tmp_path / "glove.txt").write_text("dog 1 2 3\n")
     config = tiny.config(tiny_data, f"{name}:paper", **{"data.glove": glove if with_glove else ""})
-    announce.start(Run(to_schema(config)).stages, None, tmp_path)
+    run = Run(to_schema(config))
+    announce.start(run.config, run.sources, run.stages, None, tmp_path)
     assert said.text.count("--config.data.glove=") == warns
 
 
@@ -68,7 +70,7 @@ def test_a_run_of_an_earlier_preset_resumes_by_the_command_that_is_named(
 def test_predcls_without_features_says_so_once(tiny_run, tiny_data, tmp_path, said):
     scenes = Dataset(tiny_data[0]).split("test")
     write_dataset(tmp_path / "bare", (scene.replace(features=None, feature_source=None) for scene in scenes))
-    scorer = evaluation.Evaluation(load(tiny_run))
+    scorer = evaluation.Evaluation(load(tiny_run).predictor)
     for dataset, notes in ((tiny_data[0], 0), (tmp_path / "bare", 1), (tmp_path / "bare", 1)):
         scorer.graphs(Dataset(dataset).split("test"), ["predcls"])
         assert said.text.count("has no features on its true boxes") == notes

@@ -14,8 +14,8 @@ from reformer_jax.cli import flags as config_flags
 from reformer_jax.cli import main
 from reformer_jax.config import Config, flatten
 from reformer_jax.config_files import to_schema
-from reformer_jax.data.dataset import write_dataset
 from reformer_jax.data.demo import generate
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.runtime import files
 from reformer_jax.training.run import Run
 from tests import tiny
@@ -154,7 +154,7 @@ def test_with_one_kind_of_data_the_stages_that_it_allows_run(tiny_data):
     for data, names in (((tiny_data[0], ""), ["relations"]), (("", tiny_data[1]), ["captions", "scst"])):
         stages = Run(to_schema(tiny.config(data))).stages
         assert [stage.name for stage in stages] == names
-        assert not any(stage.keeps_graph for stage in stages if stage.role == "captions")
+        assert not any(stage.keeps_graph for stage in stages)
 
 
 def test_labels_stand_in_for_features_and_a_later_stage_adds_them(tiny_data, tmp_path):

@@ -10,11 +10,14 @@ import pytest
 
 import reformer_jax
 from reformer_jax import UserError
+from reformer_jax.config_files import to_schema
 from reformer_jax.data.corpus import Corpus
-from reformer_jax.data.dataset import Dataset, write_dataset
+from reformer_jax.data.dataset import Dataset
 from reformer_jax.data.demo import generate
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.inference.folder import load_model
 from reformer_jax.training.monitor import Monitor
+from reformer_jax.training.run import Run
 from reformer_jax.training.stages.relations import Relations
 from tests import tiny
 from tests.training import runs
@@ -160,6 +163,18 @@ def test_fine_tuning_on_ten_images_learns_their_words(tiny_run, tmp_path, said):
     found = reformer_jax.load(tmp_path / "run").describe(scenes)
     assert sum(ours.caption == true.captions[0] for ours, true in zip(found, scenes, strict=True)) >= 8
     assert all(scene.relations for scene in found)
+
+
+def test_a_run_that_began_with_the_flickr8k_model_keeps_it(tmp_path):
+    scene = reformer_jax.Scene(
+        id=1, width=9, height=9, boxes=[[0, 0, 5, 5]], labels=["horse"], captions=["a horse"]
+    )
+    write_dataset(tmp_path / "data", [scene])
+    settings = {"init_from": "pretrained", "data.captions": tmp_path / "data", "scst.steps": 0}
+    config, flickr8k = to_schema(reformer_jax.load_config("joint", settings)), load_model("flickr8k")
+    assert Run(config, tmp_path).stages[0].card.words != flickr8k.card.words
+    (tmp_path / "run.json").write_text(json.dumps({"inputs": {"init_from": flickr8k.digest}}))
+    assert Run(config, tmp_path).stages[0].card.words == flickr8k.card.words
 
 
 def test_a_stage_that_must_start_again_keeps_its_earlier_model(train, tiny_run, tmp_path, said):

@@ -5,9 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from reformer_jax.config_files import to_schema
-from reformer_jax.data.dataset import write_dataset
 from reformer_jax.data.demo import generate
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.inference.folder import load_model
 from reformer_jax.inference.input_checks import InputWatch
 from reformer_jax.model.card import Card
@@ -15,7 +14,6 @@ from reformer_jax.model.inputs import FIRST_LABEL, FIRST_WORD
 from reformer_jax.model.network import Network
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.training.planning.first_weights import initial_weights
-from reformer_jax.training.run import Run
 from tests import tiny
 
 
@@ -95,10 +93,9 @@ def test_an_input_that_a_trained_model_lacks_starts_silent():
 def test_graph_features_of_another_extractor_are_left_out_of_later_stages(tiny_data, tmp_path):
     scenes = generate(0, {"train": 8})
     write_dataset(tmp_path / "d", (scene.replace(feature_source="another") for scene in scenes))
-    run = Run(to_schema(tiny.config((tiny_data[0], tmp_path / "d"), **{"inferred_labels.force": True})))
-    graphs = run.sources["graphs"]
-    for stage, uses_them in zip(run.stages, (True, False, False), strict=True):
+    stages = tiny.stages(tiny.config((tiny_data[0], tmp_path / "d"), **{"inferred_labels.force": True}))
+    for stage, uses_them in zip(stages, (True, False, False), strict=True):
         batch = stage.batches(0).graphs
-        scene = graphs.seen_by(stage.card).held_out("val")[5]
+        scene = stage.plan.graphs.seen_by(stage.plan.card).held_out("val")[5]
         assert (batch.regions.features is not None) == (scene.features is not None) == uses_them
-        InputWatch([stage.card]).check([scene])
+        InputWatch([stage.plan.card]).check([scene])

@@ -24,7 +24,7 @@ NO_DROPOUT = {"model.dropout": 0.0, "model.input_dropout": 0.0}
 
 
 def gradients(stage):
-    weights, batches = tiny.weights(stage.card), stage.batches(0)
+    weights, batches = tiny.weights(stage.plan.card), stage.batches(0)
     return jax.device_get(jax.jit(Trainer(stage).gradients)(weights, batches, stage.constants, random_key(0)))
 
 
@@ -53,7 +53,7 @@ def test_microbatches_equal_the_large_batch(name, tiny_data, tmp_path):
 def test_only_what_a_stage_trains_has_a_gradient(name, settings, trained, tiny_data, tmp_path):
     stage = tiny.stage(name, tiny_data, tmp_path, **settings)
     names = jax.eval_shape(
-        Trainer(stage).gradients, tiny.weights(stage.card), stage.batches(0), None, random_key(0)
+        Trainer(stage).gradients, tiny.weights(stage.plan.card), stage.batches(0), None, random_key(0)
     )[0]
     assert {weight.split(".")[0] for weight in names} == trained
     assert not any("standardize" in weight for weight in names)

@@ -1,18 +1,19 @@
 """How a model's card grows with each stage's data. Names are only ever added, so old ones keep their ids."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from reformer_jax.config import Config, code_in
 from reformer_jax.errors import UserError
 from reformer_jax.formats.names import read_names
-from reformer_jax.inference.input_checks import check_features, knows_features
 from reformer_jax.model.card import Card
+from reformer_jax.model.inputs import UNKNOWN_LABEL
 from reformer_jax.scene import name_key
 from reformer_jax.training.planning.first_weights import Vectors, name_vector
-from reformer_jax.training.planning.sources import Source
+from reformer_jax.training.planning.sources import Sources, TrainingData
 
 _logger = logging.getLogger(__name__)
+Vocabularies = Mapping[str, Sequence[str]]  # Words, labels and predicates.
 
 
 def first_card(config: Config, start: Card | None) -> Card:
@@ -31,21 +32,68 @@ def first_card(config: Config, start: Card | None) -> Card:
     )
 
 
-def check_source_features(card: Card, source: Source, otherwise: str = "train on these") -> None:
-    if source.has_features:
-        dataset = source.dataset
-        check_features(card, f"data.{source.role}", dataset.feature_dim, dataset.feature_source, otherwise)
+def for_relations(card: Card, config: Config, sources: Sources, glove: Vectors) -> Card:
+    card = _with_inputs(card, sources["graphs"], config, glove, sources)
+    return _with_graphs(card, sources["graphs"], config)
 
 
-def with_inputs(
-    card: Card, source: Source, config: Config, glove: Vectors, sources: Mapping[str, Source]
+def for_captions(
+    card: Card, config: Config, sources: Sources, glove: Vectors, keeps_graph: bool, sees_graphs: bool
 ) -> Card:
+    captions, least = sources["captions"], config.data.min_word_count
+    if config.freeze_encoder and not card.outputs:
+        raise UserError(
+            "freeze_encoder would freeze an untrained encoder. Run the relations stage first, or set init_from."
+        )
+    if keeps_graph and not config.inferred_labels.force:
+        _check_teacher(card, captions)
+    card = _with_inputs(card, captions, config, glove, sources)
+    if sees_graphs:
+        card = _with_graphs(card, sources["graphs"], config)
+    words = _extended(card.words, captions.corpus.frequent_words(least))
+    if not words:
+        raise UserError(
+            f"No word of {captions.dataset.path} occurs data.min_word_count = {least} times. "
+            "Use --config.data.min_word_count=1."
+        )
+    return card.replace(words=words, outputs=_extended(card.outputs, ["captions"]))
+
+
+def with_stored_names(card: Card, stage: str, stored: Vocabularies) -> Card:
+    """Those that the stage began with, so that a release which splits words differently moves no trained id."""
+    kept = card.replace(**{kind: tuple(names) for kind, names in stored.items()})
+    if kept != card:
+        _logger.warning("%s began with another vocabulary than the data now gives, and keeps it.", stage)
+    frequencies = dict(zip(card.predicates, card.predicate_frequencies, strict=False))
+    return kept.replace(
+        predicate_frequencies=tuple(frequencies.get(name, 0.0) for name in kept.predicates if frequencies)
+    )
+
+
+def _check_teacher(teacher: Card, source: TrainingData) -> None:
+    """Refuses a model whose relation labels for this data would be guesses."""
+    remedy = "--config.inferred_labels.force=True infers labels anyway"
+    try:
+        source.check_features(teacher, "give the graph data these")
+    except UserError as error:
+        raise UserError(f"Relation labels cannot be inferred across extractors. {error} {remedy}.") from None
+    features = teacher.config.use_features and source.has_features
+    shared = set(teacher.label_ids(source.corpus.labels)) - {UNKNOWN_LABEL}
+    if not features and not (teacher.config.use_labels and source.has_labels and shared):
+        raise UserError(
+            f"The graph data and {source.dataset.path} have only boxes in common, so inferred relation labels "
+            f"would be guesses. Pack both with labels, or both with one extractor's features. {remedy}; "
+            "--config.relation_weight=0 does without."
+        )
+
+
+def _with_inputs(card: Card, source: TrainingData, config: Config, glove: Vectors, sources: Sources) -> Card:
     """Adds the inputs that the config wants and this data has."""
     wanted, dataset, had = config.model, source.dataset, card.config
     if source.has_features and (wanted.use_features or had.use_features):
         if not config.inferred_labels.force:
-            check_source_features(card, source)
-        elif had.use_features and not knows_features(card, dataset.feature_dim, dataset.feature_source):
+            source.check_features(card, "train on these")
+        elif had.use_features and not card.reads(dataset.feature_dim, dataset.feature_source):
             _logger.warning(
                 "data.%s has another extractor's features, so what the model learned of features is lost.",
                 source.role,
@@ -64,7 +112,7 @@ def with_inputs(
         )
     if source.has_labels and (wanted.use_labels or had.use_labels or stand_in):
         if stand_in:
-            extent = " in some sets" * source.mixes_inputs
+            extent = " in some sets" if source.mixes_inputs else ""
             _logger.info("data.%s has no features%s: labels stand in for them.", source.role, extent)
         # GloVe lets the first stage know the later stages' labels without seeing them.
         every = (name for each in sources.values() for name in each.corpus.labels)
@@ -75,7 +123,7 @@ def with_inputs(
     return card
 
 
-def with_graphs(card: Card, graphs: Source, config: Config) -> Card:
+def _with_graphs(card: Card, graphs: TrainingData, config: Config) -> Card:
     trains_unlabelled = config.data.hide_labels or not (card.config.use_labels and graphs.has_labels)
     names_boxes = (
         card.config.use_features and graphs.has_features and graphs.corpus.labels and trains_unlabelled
@@ -86,25 +134,6 @@ def with_graphs(card: Card, graphs: Source, config: Config) -> Card:
         outputs=_extended(card.outputs, ["relations", "labels"] if names_boxes else ["relations"]),
     )
     return card.replace(predicate_frequencies=graphs.predicate_frequencies(card))
-
-
-def with_words(card: Card, captions: Source, config: Config) -> Card:
-    words = _extended(card.words, captions.corpus.frequent_words(config.data.min_word_count))
-    if not words:
-        raise UserError(
-            f"No word of {captions.dataset.path} occurs data.min_word_count = {config.data.min_word_count} times. "
-            "Use --config.data.min_word_count=1."
-        )
-    return card.replace(words=words, outputs=_extended(card.outputs, ["captions"]))
-
-
-def with_vocabularies(card: Card, names: Mapping[str, Iterable[str]]) -> Card:
-    """With these words, labels and predicates in place of its own."""
-    frequencies = dict(zip(card.predicates, card.predicate_frequencies, strict=False))
-    card = card.replace(**{kind: tuple(listed) for kind, listed in names.items()})
-    return card.replace(
-        predicate_frequencies=tuple(frequencies.get(name, 0.0) for name in card.predicates if frequencies)
-    )
 
 
 def _with_names(card: Card, kind: str, names: Iterable[str]) -> tuple[str, ...]:

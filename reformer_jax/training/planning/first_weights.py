@@ -1,5 +1,6 @@
 """A stage's first weights: the previous model's where it has them, then GloVe, then random numbers."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
 import jax
@@ -10,26 +11,39 @@ from jaxtyping import Float
 
 from reformer_jax.data.corpus import Corpus
 from reformer_jax.data.dataset import Split
+from reformer_jax.formats.glove import read_glove
 from reformer_jax.model.card import Card
 from reformer_jax.model.embedding import STANDARDIZER
 from reformer_jax.model.inputs import FIRST_LABEL, FIRST_WORD
 from reformer_jax.model.network import Network, Weights
 from reformer_jax.model.randomness import random_key
+from reformer_jax.runtime import files
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import name_key
-from reformer_jax.training.planning.feature_statistics import feature_statistics
 
 Vectors = Mapping[str, Float[np.ndarray, " glove"]]
 _INPUT_KERNELS = ("encoder.embedding.from_feature.kernel", "encoder.embedding.from_label.kernel")
+_IMAGES_FOR_STATISTICS = 256
 
 
-def glove_words(corpora: Iterable[Corpus]) -> set[str]:
-    """The words whose vectors a run can use."""
-    return {
-        word
-        for corpus in corpora
-        for word in (*corpus.words, *" ".join(map(name_key, corpus.labels)).split())
-    }
+def read_vectors(glove: str, corpora: Iterable[Corpus]) -> Vectors:
+    """Those of a GloVe file, if one is named, for the words and labels of the corpora."""
+    wanted: set[str] = set()
+    for corpus in corpora:
+        wanted.update(corpus.words, " ".join(map(name_key, corpus.labels)).split())
+    return read_glove(str(files.local_path(glove)), wanted) if glove else {}
+
+
+def glove_digest(glove: str) -> str:
+    """Of the file, and not of the vectors in use, which depend on the tokenizer. A name may go on into a zip."""
+    content = hashlib.sha256()
+    if glove:
+        name = files.local_path(glove)
+        file = next(path for path in (name, *name.parents) if path.is_file())
+        with open(file, "rb") as opened:
+            content = hashlib.file_digest(opened, "sha256")
+        content.update(str(name.relative_to(file)).encode())
+    return content.hexdigest()[:16]
 
 
 def name_vector(name: str, glove: Vectors) -> Float[np.ndarray, " glove"] | None:
@@ -79,6 +93,25 @@ def initial_weights(
 
     arguments = np.asarray(seed, np.uint32), previous, pretrained
     return jax.jit(build, out_shardings=placement.of_state(shapes))(*placement.put_state(arguments))
+
+
+def feature_statistics(split: Split, width: int) -> Weights:
+    """The mean and scale that standardise features, from images spread evenly over the split.
+
+    Pooled ReLU features are all positive and far from zero. Adam then moves the thousands of weights of an input
+    unit in step, and at the small presets' learning rates most units are shut off for good within an epoch.
+    """
+    usable = np.flatnonzero(split.has_features & (split.region_counts > 0))
+    if not len(usable):
+        return {}
+    scenes = split.read(usable[:: -(-len(usable) // _IMAGES_FOR_STATISTICS)])
+    features = np.concatenate([np.asarray(scene.features, np.float32) for scene in scenes])
+    variance = features.var(axis=0)
+    # The floor keeps a channel that is nearly always silent from being blown up.
+    deviation = np.sqrt(variance + (0.1 * variance.mean() or 1))
+    # A feature then has the length of the model's other vectors, and suits the same learning rate.
+    gain = np.float32(min(1, np.sqrt(width / features.shape[1])))
+    return {f"{STANDARDIZER}mean": features.mean(axis=0), f"{STANDARDIZER}scale": gain / deviation}
 
 
 def _table(first: int, names: Sequence[str], glove: Vectors, width: int) -> Float[np.ndarray, "rows width"]:

@@ -2,9 +2,12 @@
 
 import dataclasses
 import functools
+import inspect
+import logging
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 
 from reformer_jax.config import DataConfig
 from reformer_jax.data.corpus import Corpus
@@ -13,15 +16,18 @@ from reformer_jax.data.demo import demo_folders
 from reformer_jax.data.mixture import Mixture, parse_mixture
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import same_features
-from reformer_jax.inference.input_checks import knows_features
+from reformer_jax.formats.parsing import ids
+from reformer_jax.inference.input_checks import check_features, check_inputs
+from reformer_jax.metrics.graphs import triplets
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import FIRST_PREDICATE
-from reformer_jax.runtime.caches import digest
-from reformer_jax.training.planning.overlap import held_out_elsewhere
+from reformer_jax.runtime.caches import cached_arrays, digest
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class TrainingData:
     """The data of one role, "graphs" or "captions": one set, or a mixture.
 
     Attributes:
@@ -33,7 +39,7 @@ class Source:
     weights: Float[np.ndarray, " images"]
 
     @classmethod
-    def open(cls, role: str, text: str) -> "Source":
+    def open(cls, role: str, text: str) -> "TrainingData":
         try:
             folders, weights = zip(*parse_mixture(text), strict=True)
             parts = tuple(map(Dataset, folders))
@@ -116,24 +122,48 @@ class Source:
             np.add.at(counts, card.predicate_ids(corpus.predicates), corpus.predicate_counts * weights.mean())
         return tuple(counts[FIRST_PREDICATE:].round(3).tolist())
 
-    def seen_by(self, card: Card) -> "Source":
-        """Without its features, if a later stage has trained the model on another extractor's."""
-        if not self.has_features or knows_features(
-            card, self.dataset.feature_dim, self.dataset.feature_source
-        ):
+    def seen_by(self, card: Card) -> "TrainingData":
+        """Without its features, unless the model reads them."""
+        if not self.has_features or card.reads(self.dataset.feature_dim, self.dataset.feature_source):
             return self
         return dataclasses.replace(self, parts=tuple(part.without_features() for part in self.parts))
 
     def held_out(self, name: str) -> Split | None:
         """The first split of that name that has this role's annotations."""
         for split in (part.split(name) for part in self.parts if name in part.splits):
-            if (split.has_graph if self.role == "graphs" else split.caption_counts).any():
+            if self._annotated(split).any():
                 return split
         return None
 
+    def check_features(self, card: Card, otherwise: str) -> None:
+        if self.has_features:
+            dim, extractor = self.dataset.feature_dim, self.dataset.feature_source
+            check_features(card, f"data.{self.role}", dim, extractor, otherwise)
 
-def open_sources(data: DataConfig) -> dict[str, Source]:
-    """By role. With no data named, the demo's generated scenes."""
+    def check_held_out(self, name: str, card: Card) -> None:
+        """Refuses a split on which the model could not be scored."""
+        if (split := self.held_out(name)) is None:
+            return
+        inputs = np.stack([split.has_features, split.has_labels], axis=1)
+        try:
+            for scene in split.annotations() if self.role == "graphs" else ():
+                triplets(scene.annotated)
+            for kinds in np.unique(inputs[self._annotated(split) & (split.region_counts > 0)], axis=0):
+                check_inputs(card, "an image", *kinds)
+        except UserError as error:
+            raise UserError(
+                f"data.{self.role}: in the {name} split of {split.dataset.path}, {error}"
+            ) from None
+
+    def _annotated(self, split: Split) -> Bool[np.ndarray, " images"]:
+        return split.has_graph if self.role == "graphs" else split.caption_counts > 0
+
+
+Sources = Mapping[str, TrainingData]  # By role.
+
+
+def open_sources(data: DataConfig) -> Sources:
+    """With no data named, the demo's generated scenes."""
     folders = {role: folder for role in ("graphs", "captions") if (folder := getattr(data, role))}
     if not folders:
         if not data.generated:
@@ -142,11 +172,42 @@ def open_sources(data: DataConfig) -> dict[str, Source]:
                 "both; docs/data.md shows how to pack them. The demo preset runs without."
             )
         folders = dict(zip(("graphs", "captions"), map(str, demo_folders()), strict=True))
-    sources = {role: Source.open(role, folder) for role, folder in folders.items()}
+    sources = {role: TrainingData.open(role, folder) for role, folder in folders.items()}
     every = [part for source in sources.values() for part in source.parts]
     for role, source in sources.items() if data.overlap != "ignore" else ():
         drop = data.overlap == "drop"
-        shared = np.concatenate([held_out_elsewhere(role, part, every, drop) for part in source.parts])
+        shared = np.concatenate([_held_out_elsewhere(role, part, every, drop) for part in source.parts])
         if drop:
             sources[role] = dataclasses.replace(source, weights=source.weights * ~shared)
     return sources
+
+
+def _held_out_elsewhere(
+    role: str, dataset: Dataset, others: Sequence[Dataset], drop: bool
+) -> Bool[np.ndarray, " images"]:
+    """Marks and reports the training images that another set holds out, as COCO does Visual Genome's."""
+    train = dataset.split("train")
+    shared = np.zeros(len(train), bool)
+    outcome = (
+        "That overlap inflates its scores. --config.data.overlap=drop leaves them out, and =ignore says "
+    )
+    outcome = "They are left out." if drop else outcome + "that they are other pictures with the same ids."
+    for other in {other.fingerprint: other for other in others}.values():
+        for name in other.splits:
+            if name == "train" or other.fingerprint == dataset.fingerprint:
+                continue
+            keys = _keys(train)
+            if (found := np.isin(keys, _keys(other.split(name)))).any():
+                shared |= found
+                _logger.warning(
+                    f"data.{role}: {found.sum()} training images of {dataset.path}, such as {keys[found][0]}, "
+                    f"are also in the {name} split of {other.path}. {outcome}"
+                )
+    return shared
+
+
+def _keys(split: Split) -> Shaped[np.ndarray, " images"]:
+    def read() -> dict[str, np.ndarray]:
+        return {"keys": np.array([ids.image_key(scene.id) for scene in split.annotations()], str)}
+
+    return cached_arrays("ids", [split.dataset.fingerprint, split.name, inspect.getsource(ids)], read)["keys"]

@@ -1,28 +1,24 @@
 """The last stage: self-critical sequence training (Rennie et al. 2017), within one compiled step."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
-import numpy as np
-from etils import epath
 from flax import nnx
 from jax import Array, lax
 from jaxtyping import Float
 
-from reformer_jax.config import chosen
+from reformer_jax.config import ScstConfig, chosen
 from reformer_jax.data.batches import Batch
 from reformer_jax.errors import UserError
 from reformer_jax.model.attention import Memory
 from reformer_jax.model.decoder import Decoder
 from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.inputs import END
-from reformer_jax.model.network import Network, Weights
-from reformer_jax.runtime import signals
+from reformer_jax.model.network import Network
 from reformer_jax.training.scst.fast import Rollout, roll_out
 from reformer_jax.training.scst.ngrams import NgramTable
 from reformer_jax.training.scst.policy import advantages, policy_loss, rescore
 from reformer_jax.training.scst.reward import Samples, cider_d, through_end
-from reformer_jax.training.stages import Earlier, Scores
 from reformer_jax.training.stages.captions import Captions
 from reformer_jax.training.stages.losses import Term, Terms
 
@@ -34,30 +30,22 @@ class SelfCritical(Captions):
     going back through the steps of sampling.
     """
 
-    name = "scst"
-    uses_references = True
-
     @property
-    def draws(self) -> Float[np.ndarray, " images"]:
-        return self.source.draws(self.config.scst.min_references)
+    def _settings(self) -> ScstConfig:
+        return cast(ScstConfig, self.plan.settings)
 
-    def prepare(self, earlier: Earlier, workdir: epath.Path) -> None:
-        super().prepare(earlier, workdir)
-        self.constants = signals.interruptible(lambda: NgramTable.of(self.source.corpus, self.card))
-
-    def validate(self, weights: Weights) -> tuple[float | None, Scores]:
+    def best_by(self, scores: dict[str, float]) -> float | None:
         """CIDEr-D cannot judge a reward of the user's, so with one the last weights are kept."""
-        score, scores = super().validate(weights)
-        return None if callable(self.config.scst.reward) else score, scores
+        return None if callable(self._settings.reward) else super().best_by(scores)
 
     def _caption_terms(
         self, network: Network, batch: Batch, constants: Any, rngs: nnx.Rngs
     ) -> tuple[Encoded, Terms]:
         assert batch.references is not None
-        scst = self.config.scst
+        scst = self._settings
         encoded = network.encoder(batch.regions, rngs if scst.encoder_dropout else None)
         memory = network.decoder.memory(encoded)
-        explore = self.placement.per_device(self._explore)
+        explore = self.plan.placement.per_device(self._explore)
         drawn, rewards = explore(*lax.stop_gradient(((network.decoder, constants), (memory, batch))))
         tokens, reward = through_end(drawn.tokens[:, : scst.samples]), rewards[:, : scst.samples]
         advantage = advantages(rewards, scst.samples)
@@ -73,10 +61,10 @@ class SelfCritical(Captions):
         is_token = batch.references >= 0
         expected_tokens = reward.size * is_token.sum() / jnp.maximum(is_token[..., 0].sum(), 1)
         if scst.decoder_dropout:
-            again = self.placement.per_device(self._rescore)(network.decoder, (memory, drawn, batch))
+            again = self.plan.placement.per_device(self._rescore)(network.decoder, (memory, drawn, batch))
             total = -(advantage * again).sum()
         else:
-            total = policy_loss(network.decoder, memory, drawn, advantage, self.config.data.buckets)
+            total = policy_loss(network.decoder, memory, drawn, advantage, self.plan.batching.buckets)
         return encoded, terms | {"scst_loss": Term(total, expected_tokens)}
 
     def _rescore(
@@ -84,13 +72,13 @@ class SelfCritical(Captions):
     ) -> Float[Array, "batch samples"]:
         """By device, as the dropout masks are."""
         memory, drawn, batch = images
-        return rescore(decoder, memory, drawn, self.config.scst.samples, batch.seeds)
+        return rescore(decoder, memory, drawn, self._settings.samples, batch.seeds)
 
     def _explore(
         self, shared: tuple[Decoder, NgramTable], images: tuple[Memory, Batch]
     ) -> tuple[Rollout, Float[Array, "batch captions"]]:
         """One device's samples with their rewards, and last the greedy caption if that is the baseline."""
-        (decoder, table), (memory, batch), scst = shared, images, self.config.scst
+        (decoder, table), (memory, batch), scst = shared, images, self._settings
         assert batch.references is not None and batch.seeds is not None
         drawn = roll_out(
             decoder, memory, batch.seeds, scst.samples, scst.baseline == "greedy", scst.decoder_dropout
@@ -99,7 +87,7 @@ class SelfCritical(Captions):
         cider = cider_d(table, tokens, batch.references, batch.references[..., 0] >= 0)
         reward = chosen(scst.reward, lambda samples: samples.cider_d)
         rewards = jnp.asarray(
-            reward(Samples(tokens, cider, batch.references, batch.regions, self.card)), jnp.float32
+            reward(Samples(tokens, cider, batch.references, batch.regions, self.plan.card)), jnp.float32
         )
         if rewards.shape != cider.shape:
             raise UserError(

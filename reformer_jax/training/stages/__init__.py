@@ -1,37 +1,28 @@
-"""`Stage`: all that the loop knows of one."""
+"""`Stage`: all that the loop knows of one. Each kind adds its loss, and the score that picks its best weights."""
 
 import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
-from etils import epath
 from flax import nnx
-from jaxtyping import Float
 
-from reformer_jax.config import STAGES, Config, StageConfig
-from reformer_jax.data.batches import Batch, GraphBatches
+from reformer_jax.data.batches import Batch, CaptionBatches, GraphBatches
 from reformer_jax.data.feature_table import FeatureTable
-from reformer_jax.data.order import Order, steps_per_epoch
+from reformer_jax.data.order import Order
+from reformer_jax.data.pairs import PairTargets
+from reformer_jax.data.regions import round_up
 from reformer_jax.inference.evaluation import Evaluation, obstacle
 from reformer_jax.inference.folder import Trained
-from reformer_jax.inference.model import Model
-from reformer_jax.model.card import Card
 from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.network import Network, Weights
-from reformer_jax.runtime.devices import matmul_dtype
-from reformer_jax.runtime.sharding import Placement
-from reformer_jax.training.planning.first_weights import Vectors, initial_weights
-from reformer_jax.training.planning.sources import Source
+from reformer_jax.training.planning import StagePlan
+from reformer_jax.training.planning.first_weights import initial_weights
 from reformer_jax.training.stages.losses import Term, Terms
 
 _LEAST_STEPS_BETWEEN_VALIDATIONS = 50
-Scores = dict[str, float]
-Earlier = Mapping[str, Trained]  # The models so far, in order: that of "init_from", then each stage's.
 
 
 class Batches(NamedTuple):
@@ -41,48 +32,23 @@ class Batches(NamedTuple):
     graphs: Batch | None = None
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Stage(abc.ABC):
-    """A run calls `grow` on every stage before anything compiles, and `prepare` on each when its turn comes.
+    """A plan, with what it takes from the earlier models. `run.make_stage` makes one.
 
     Attributes:
-        name: Of its config keys and its folder.
-        role: Its data: "graphs" or "captions".
         teaches: The output that it is scored on.
-        card: After `grow`, the model as this stage leaves it.
-        previous: After `prepare`, the model that it starts from.
-        constants: After `prepare`, arrays that every step's loss gets.
+        previous: The model that it starts from.
+        inferred: The relation labels of the captioned images.
+        constants: Arrays that every step's loss gets.
     """
 
-    name: ClassVar[str]
-    role: ClassVar[str]
     teaches: ClassVar[str]
 
-    config: Config
-    sources: Mapping[str, Source]
-    glove: Vectors
-    placement: Placement
-    card: Card
+    plan: StagePlan
     previous: Trained | None = None
+    inferred: PairTargets | None = None
     constants: Any = None
-
-    @abc.abstractmethod
-    def grow(self, before: "Stage | None") -> None:
-        """Adds the inputs and names of its data to `card`, or refuses what cannot be trained."""
-
-    @property
-    @abc.abstractmethod
-    def order(self) -> Order:
-        """Of the images of its own `role`."""
-
-    @abc.abstractmethod
-    def batches(self, step: int) -> Batches:
-        """This host's rows of the batch that follows `step` updates."""
-
-    @property
-    @abc.abstractmethod
-    def tables(self) -> tuple[FeatureTable | None, FeatureTable | None]:
-        """For each part of its `Batches`, the table that it names rows of, with `data.on_devices`."""
 
     @abc.abstractmethod
     def loss(self, network: Network, batches: Batches, constants: Any, rngs: nnx.Rngs) -> Terms:
@@ -90,82 +56,95 @@ class Stage(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def frozen(self) -> tuple[str, ...]:
+    def frozen(self) -> list[str]:
         """Prefixes of the weights that it leaves alone."""
 
     @abc.abstractmethod
-    def validate(self, weights: Weights) -> tuple[float | None, Scores]:
-        """The score that picks the best weights (None keeps the last), and all scores."""
-
-    @property
-    def is_possible(self) -> bool:
-        return self.role in self.sources
-
-    def needs(self, earlier: Earlier) -> list[Trained]:
-        """The models that its work depends on. If one changes, the stage starts again."""
-        return list(earlier.values())[-1:]
-
-    def prepare(self, earlier: Earlier, workdir: epath.Path) -> None:
-        self.previous = next(iter(self.needs(earlier)), None)
+    def best_by(self, scores: dict[str, float]) -> float | None:
+        """The validation score that picks the best weights. None keeps the last."""
 
     def first_weights(self) -> Weights:
-        previous = self.previous.weights if self.previous else {}
-        return initial_weights(self.card, previous, self.glove, self.seed, self.placement, self.source.train)
+        plan, previous = self.plan, self.previous.weights if self.previous else {}
+        return initial_weights(plan.card, previous, plan.glove, plan.seed, plan.placement, plan.source.train)
 
     @property
-    def settings(self) -> StageConfig:
-        return getattr(self.config, self.name)
+    def order(self) -> Order:
+        """Of the images of its own source."""
+        batches = self._captions or self._graphs
+        assert batches is not None
+        return batches.order
+
+    def batches(self, step: int) -> Batches:
+        """This host's rows of the batch that follows `step` updates."""
+        plan, rows = self.plan, self.plan.placement.local_rows
+        graph_rows = round_up(plan.graphs_per_batch, plan.placement.size * plan.settings.microbatches)
+        return Batches(
+            self._captions(step, rows(plan.settings.batch_size)) if self._captions else None,
+            self._graphs(step, rows(graph_rows)) if self._graphs else None,
+        )
 
     @property
-    def source(self) -> Source:
-        return self.sources[self.role]
-
-    @property
-    def seed(self) -> int:
-        return int(np.random.SeedSequence([self.config.seed, STAGES.index(self.name)]).generate_state(1)[0])
-
-    @property
-    def dtype(self) -> jnp.dtype:
-        return matmul_dtype(self.config.precision, self.placement.platform)
-
-    @property
-    def draws(self) -> Float[np.ndarray, " images"]:
-        """How often an epoch shows each training image."""
-        return self.source.draws()
-
-    @functools.cached_property
-    def steps(self) -> int:
-        epoch = max(steps_per_epoch(self.draws, self.settings.batch_size), 1)
-        return math.ceil(self.settings.epochs * epoch) if self.settings.steps is None else self.settings.steps
+    def tables(self) -> list[FeatureTable | None]:
+        """For each part of its `Batches`, the table that it names rows of, with `data.on_devices`."""
+        return [part.table if part else None for part in (self._captions, self._graphs)]
 
     def validates_at(self, step: int) -> bool:
         """At step 0 only weights that can already do what the stage is scored on, and so compete."""
         if step == 0:
             return self.previous is not None and self.teaches in self.previous.card.outputs
         epoch = self.order.steps_per_epoch
-        every = self.settings.validate_every or epoch * math.ceil(_LEAST_STEPS_BETWEEN_VALIDATIONS / epoch)
-        return step % every == 0 or step == self.steps
+        by_default = epoch * math.ceil(_LEAST_STEPS_BETWEEN_VALIDATIONS / epoch)
+        return step % (self.plan.settings.validate_every or by_default) == 0 or step == self.plan.steps
 
-    def model(self, trained: Trained) -> Model:
-        """On this run's devices."""
-        return Model(trained, precision=self.dtype.name, placement=self.placement)
+    def validate(self, weights: Weights) -> dict[str, float]:
+        """On the val splits that there are. Graphs get SGDet where they have detections, and otherwise PredCls."""
+        plan, scores = self.plan, {}
+        evaluation = Evaluation(plan.predictor(Trained(plan.card, weights)))
+        if plan.graphs and (split := plan.graphs.seen_by(plan.card).held_out("val")):
+            scores |= evaluation.graphs(
+                split, ["predcls" if obstacle("sgdet", plan.card, split) else "sgdet"]
+            )
+        if self.teaches == "captions" and (split := plan.source.held_out("val")):
+            scores |= evaluation.captions(split)
+        return scores
 
-    def _graph_batches(self, source: Source, size: int, buckets: int) -> GraphBatches:
-        draws, unannotated = source.draws(), source.unannotated(self.card)
-        return GraphBatches(
-            source.train, self.card, self.config.data, size, buckets, [self.seed, 0], draws, unannotated
+    @functools.cached_property
+    def _captions(self) -> CaptionBatches | None:
+        if self.teaches != "captions":
+            return None
+        plan, source = self.plan, self.plan.source
+        return CaptionBatches(
+            source.train,
+            source.corpus,
+            plan.card,
+            plan.batching,
+            plan.settings.batch_size,
+            seed=[plan.seed, 1],
+            inferred=self.inferred,
+            as_references=plan.name == "scst",
+            draws=plan.draws,
         )
 
-    def _graph_scores(self, evaluation: Evaluation) -> Scores:
-        """On validation graphs, if there are any: SGDet where they have detections, and otherwise PredCls."""
-        graphs = self.sources.get("graphs")
-        split = graphs.seen_by(self.card).held_out("val") if graphs else None
-        if split is None:
-            return {}
-        return evaluation.graphs(split, ["predcls" if obstacle("sgdet", self.card, split) else "sgdet"])
+    @functools.cached_property
+    def _graphs(self) -> GraphBatches | None:
+        plan = self.plan
+        if not (plan.graphs and plan.graphs_per_batch):
+            return None
+        source = plan.graphs.seen_by(plan.card)
+        return GraphBatches(
+            source.train,
+            plan.card,
+            plan.batching,
+            plan.graphs_per_batch,
+            # Beside captions one shape, or every caption shape would compile once more for each.
+            buckets=1 if self._captions else plan.batching.buckets,
+            seed=[plan.seed, 0],
+            draws=source.draws(),
+            unannotated=source.unannotated(plan.card),
+        )
 
     def _users_loss(self, network: Network, encoded: Encoded, batch: Batch) -> Terms:
-        if not callable(extra_loss := self.settings.extra_loss):
+        if not callable(extra_loss := self.plan.settings.extra_loss):
             return {}
         images = len(batch.regions.mask)
         return {"extra_loss": Term(images * jnp.mean(extra_loss(network, encoded, batch)), images)}

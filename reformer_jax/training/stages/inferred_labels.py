@@ -22,57 +22,34 @@ from reformer_jax.config import InferredLabelsConfig
 from reformer_jax.data.dataset import Split
 from reformer_jax.data.pairs import PairTargets
 from reformer_jax.data.regions import object_mask, round_up, to_regions
-from reformer_jax.errors import UserError
 from reformer_jax.inference import evaluation, questions
-from reformer_jax.inference import predictor as asking
-from reformer_jax.inference.model import Model
-from reformer_jax.model.card import Card
+from reformer_jax.inference.folder import Trained
+from reformer_jax.inference.predictor import Predictor
 from reformer_jax.model.inputs import BACKGROUND, FIRST_PREDICATE, UNKNOWN_LABEL
 from reformer_jax.model.randomness import random_key
 from reformer_jax.runtime import ahead, files, hosts
 from reformer_jax.runtime.caches import digest
 from reformer_jax.scene import Scene
-from reformer_jax.training.planning.cards import check_source_features
-from reformer_jax.training.planning.sources import Source
+from reformer_jax.training.planning import StagePlan
 
 _logger = logging.getLogger(__name__)
 _SOFT_CHOICES = 8  # The likeliest predicates that a soft label keeps.
 _PREFIX = "inferred-labels-"
 
 
-def check_teacher(teacher: Card, source: Source) -> None:
-    """Refuses a model whose labels for this data would be guesses."""
-    remedy = "--config.inferred_labels.force=True infers labels anyway"
-    try:
-        check_source_features(teacher, source, otherwise="give the graph data these")
-    except UserError as error:
-        raise UserError(f"Relation labels cannot be inferred across extractors. {error} {remedy}.") from None
-    features = teacher.config.use_features and source.has_features
-    shared = set(teacher.label_ids(source.corpus.labels)) - {UNKNOWN_LABEL}
-    if not features and not (teacher.config.use_labels and source.has_labels and shared):
-        raise UserError(
-            f"The graph data and {source.dataset.path} have only boxes in common, so inferred relation labels "
-            f"would be guesses. Pack both with labels, or both with one extractor's features. {remedy}; "
-            "--config.relation_weight=0 does without."
-        )
-
-
-def stored_or_inferred(
-    workdir: epath.Path,
-    teacher: Model,
-    weights_digest: str,
-    split: Split,
-    config: InferredLabelsConfig,
-    with_features: bool,
-) -> PairTargets:
-    """A row for each image of the split. The work folder keeps those of the latest teacher."""
-    origin = digest([weights_digest, split.dataset.fingerprint, teacher.card.max_regions, vars(config)])
+def stored_or_inferred(plan: StagePlan, teacher: Trained, workdir: epath.Path) -> PairTargets:
+    """A row for each training image. The work folder keeps those of the latest teacher."""
+    split, config = plan.source.train, plan.inferred_labels
+    origin = digest([teacher.digest, split.dataset.fingerprint, plan.card.max_regions, vars(config)])
     path = workdir / f"{_PREFIX}{origin}.safetensors"
     stored = _read(path, len(split))
     if all(hosts.gather(stored is not None)):
         assert stored is not None
         return stored
-    targets = _infer(teacher, split, config, with_features)
+    teacher = Trained(teacher.card.replace(max_regions=plan.card.max_regions), teacher.weights)
+    # What a set without features taught, the teacher knows only without them.
+    with_features = not (plan.graphs and plan.graphs.mixes_inputs)
+    targets = _infer(plan.predictor(teacher), split, config, with_features)
 
     def store() -> None:
         for other in files.children(workdir):
@@ -93,11 +70,13 @@ def _read(path: epath.Path, images: int) -> PairTargets | None:
     return targets if len(targets.pairs) == images else None
 
 
-def _infer(teacher: Model, split: Split, config: InferredLabelsConfig, with_features: bool) -> PairTargets:
+def _infer(
+    teacher: Predictor, split: Split, config: InferredLabelsConfig, with_features: bool
+) -> PairTargets:
     card, placement = teacher.card, teacher.placement
     batch_size = round_up(evaluation.BATCH_SIZE, placement.size)
     rows = len(placement.local_rows(batch_size))
-    with_features &= card.config.use_features and split.dataset.feature_dim == card.feature_dim
+    with_features &= card.reads(split.dataset.feature_dim, split.dataset.feature_source)
     # The cost is the square of the regions, so the many images with few go by themselves.
     counts = np.minimum(split.region_counts, card.max_regions)
     order, widest = np.argsort(counts, kind="stable"), round_up(counts.max(), 4)
@@ -114,7 +93,7 @@ def _infer(teacher: Model, split: Split, config: InferredLabelsConfig, with_feat
         unknown += int((regions.mask & (regions.labels == UNKNOWN_LABEL)).sum())
         boxes += int(regions.mask.sum())
         images = np.array(indices + [0] * (rows - len(indices)), np.uint32)
-        return asking.ask(teacher, LabelPairs(config), [regions], images)
+        return teacher.ask(LabelPairs(config), [regions], images)
 
     batches = evaluation.local_batches(split, order, batch_size, placement, "inferring labels")
     started = ahead.one_behind(itertools.starmap(start, enumerate(batches)))
@@ -122,12 +101,10 @@ def _infer(teacher: Model, split: Split, config: InferredLabelsConfig, with_feat
     targets = jax.tree.map(lambda *arrays: np.concatenate(arrays)[np.argsort(order)], *parts)
     unknown, boxes = np.sum(hosts.gather([unknown, boxes]), axis=0)
     related = targets.weights.sum(where=targets.predicates != BACKGROUND, dtype=np.float64)
+    related /= max(targets.weights.sum(dtype=np.float64), 1)
     _logger.info(
-        "Inferred relation labels for %d images: %.1f%% of pairs are related, and %.1f%% of boxes have a "
-        "name that the model does not know.",
-        len(split),
-        100 * related / max(targets.weights.sum(dtype=np.float64), 1),
-        100 * unknown / max(boxes, 1),
+        f"Inferred relation labels for {len(split)} images: {related:.1%} of pairs are related, and "
+        f"{unknown / max(boxes, 1):.1%} of boxes have a name that the model does not know."
     )
     return targets
 

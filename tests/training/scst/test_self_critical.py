@@ -56,10 +56,10 @@ def test_it_has_dropout_only_if_asked(asked, tiny_data, tmp_path):
     stage = tiny.stage("scst", ("", tiny_data[1]), tmp_path, **{"scst.encoder_dropout": asked})
 
     def draws(weights, batches):
-        stage.loss(Network.bind(stage.card, weights), batches, stage.constants, rngs := nnx.Rngs(0))
+        stage.loss(Network.bind(stage.plan.card, weights), batches, stage.constants, rngs := nnx.Rngs(0))
         return rngs.default.count[...]
 
-    assert (jax.jit(draws)(tiny.weights(stage.card), stage.batches(0)) > 0) == asked
+    assert (jax.jit(draws)(tiny.weights(stage.plan.card), stage.batches(0)) > 0) == asked
 
 
 class Forgetful(CrossAttention):
@@ -126,16 +126,16 @@ def test_the_stage_scores_its_samples_under_the_masks_that_drew_them(variant, ti
     @jax.jit
     def losses(weights, batches):
         network, batch, samples = (
-            Network.bind(stage.card, weights),
+            Network.bind(stage.plan.card, weights),
             batches.captions,
-            stage.config.scst.samples,
+            stage.plan.settings.samples,
         )
         memory = network.decoder.memory(network.encoder(batch.regions))
         drawn = roll_out(network.decoder, memory, batch.seeds, samples, with_dropout=True)
         expected = -(advantages(drawn.tokens[..., 0] % 3.0, samples) * drawn.log_probabilities).sum()
         return stage.loss(network, batches, stage.constants, nnx.Rngs(0))["scst_loss"].total, expected
 
-    found, expected = map(float, losses(tiny.weights(stage.card), stage.batches(0)))
+    found, expected = map(float, losses(tiny.weights(stage.plan.card), stage.batches(0)))
     assert abs(expected) > 0.1 and found == pytest.approx(expected, abs=1e-3)
 
 
