@@ -4,42 +4,28 @@ import argparse
 import json
 import logging
 import os
-from pathlib import Path
+from typing import Any
 
 from reformer_jax.cli import flags
 from reformer_jax.errors import UserError
 
+_logger = logging.getLogger(__name__)
+_MODEL_HELP = "a model folder, hf://OWNER/NAME, pretrained or flickr8k; several are an ensemble"
+
 
 def predict_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "inputs",
-        nargs="+",
-        metavar="INPUT",
-        help="photographs, folders, scene or region files, data sets",
-    )
-    add(
-        "--model",
-        action="append",
-        metavar="MODEL",
-        help="a model folder, hf://OWNER/NAME or flickr8k; several are an ensemble (default: the shipped model)",
-    )
+    add("inputs", nargs="+", metavar="INPUT", help="photographs, folders, scene or region files, data sets")
+    add("--model", action="append", metavar="MODEL", help=f"{_MODEL_HELP} (default: pretrained)")
     add("--split", metavar="NAME", help="of a packed data set (default: all)")
     add("--classes", metavar="A,B", help="what to look for in photographs (default: the model's own list)")
-    add(
-        "--sizes",
-        type=Path,
-        nargs="+",
-        default=[],
-        metavar="F",
-        help="image sizes, for regions that lack them",
-    )
-    add("--labels", type=Path, metavar="F", help="names for the class numbers in region files")
+    add("--sizes", nargs="+", default=[], metavar="F", help="image sizes, for regions that lack them")
+    add("--labels", metavar="F", help="names for the class numbers in region files")
     add("--feature-source", metavar="NAME", help="the extractor of the region files, as it was given to pack")
-    add("--out", type=Path, metavar="F.jsonl", help="write a scene file")
-    add("--coco", type=Path, metavar="F.json", help="write captions in the COCO server's format")
-    add("--html", type=Path, metavar="F.html", help="write one page of figures that also shows the attention")
-    add("--png", type=Path, metavar="DIR", help="write a figure for each image, or F.png for a single one")
+    add("--out", metavar="F.jsonl", help="write a scene file")
+    add("--coco", metavar="F.json", help="write captions in the COCO server's format")
+    add("--html", metavar="F.html", help="write one page of figures that also shows the attention")
+    add("--png", metavar="DIR", help="write a figure for each image, or F.png for a single one")
     flags.add_decoding(parser, batch_size=32)
     parser.epilog = "With no output flag, it prints a summary on a terminal, and a scene file anywhere else."
 
@@ -48,60 +34,44 @@ def run_predict(args: argparse.Namespace) -> int:
     from reformer_jax.inference.decoding import Decoding, check_batch_size
     from reformer_jax.inference.model import load
     from reformer_jax.runtime.devices import keep_freed_memory
-    from reformer_jax.tools.predict import Inputs, Outputs, predict_files
+    from reformer_jax.tools.predict import InputFiles, OutputFiles, predict_files
 
     keep_freed_memory()
     decoding = Decoding(**flags.choices(args))
     check_batch_size(args.batch_size)
-    inputs = Inputs(args.inputs, args.sizes, args.labels, args.feature_source, args.split)
-    outputs = Outputs(args.out, args.coco, args.html, args.png)
-    outputs.check(inputs)
+    inputs = InputFiles(args.inputs, args.sizes, args.labels, args.feature_source, args.split)
+    outputs = OutputFiles.checked(inputs, out=args.out, coco=args.coco, html=args.html, png=args.png)
     model = load(args.model, precision=args.precision, classes=args.classes, code=args.code)
     predict_files(model, inputs, outputs, decoding, args.batch_size)
     return 2 if inputs.unreadable else 0
 
 
 def evaluate_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "models",
-        nargs="+",
-        metavar="MODEL",
-        help="a model folder or hf://OWNER/NAME; several are an ensemble",
-    )
-    parser.add_argument("dataset", metavar="DATASET", help="a packed data set")
-    parser.add_argument("--split", default="test", help="default: test")
-    parser.add_argument(
-        "--task", choices=["predcls", "sgcls", "sgdet"], help="default: all that the data allows"
-    )
-    parser.add_argument(
-        "--out",
-        metavar="F.jsonl",
-        help="keep the predictions with their own scores; further tasks go to F.TASK.jsonl",
-    )
-    parser.add_argument("--no-java", action="store_true", help="leave out METEOR and SPICE, which are slow")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add = parser.add_argument
+    add("models", nargs="+", metavar="MODEL", help=_MODEL_HELP)
+    add("dataset", metavar="DATASET", help="a packed data set")
+    add("--split", default="test", help="default: test")
+    add("--task", choices=["predcls", "sgcls", "sgdet"], help="default: all that the data allows")
+    add("--out", metavar="F.jsonl", help="keep each prediction and its scores; more tasks go to F.TASK.jsonl")
+    add("--no-java", action="store_true", help="leave out METEOR and SPICE, which are slow")
+    add("--json", action="store_true", help="print one JSON object")
     flags.add_decoding(parser, batch_size=64)
     flags.add_cluster(parser)
 
 
 def run_evaluate(args: argparse.Namespace) -> None:
+    from reformer_jax.analysis.tables import score_table
     from reformer_jax.inference.model import load
-    from reformer_jax.metrics.tables import score_table
     from reformer_jax.runtime import devices, hosts
 
     devices.keep_freed_memory(flags.in_cluster(args))
     with flags.joined(args):
-        options = {
-            name: getattr(args, name) for name in ("split", "task", "batch_size", "out")
-        } | flags.choices(args)
+        options = _values(args, "split", "task", "batch_size", "out") | flags.choices(args)
         hosts.check_alike(options | {"precision": args.precision})
         model = load(args.models, precision=args.precision, code=args.code)
         scores = model.evaluate(args.dataset, java=not args.no_java, **options)
         if hosts.is_leader():
             print(json.dumps(scores) if args.json else score_table(scores))
-
-
-_logger = logging.getLogger(__name__)
 
 
 def score_flags(parser: argparse.ArgumentParser) -> None:
@@ -142,22 +112,11 @@ def run_score(args: argparse.Namespace) -> None:
         raise UserError("--photos puts photographs on the page. Add --html F.html.")
     if args.photos and not os.path.exists(args.photos):
         raise UserError(f"{args.photos} does not exist. Give --photos a folder of photographs.")
-    options = {
-        name: getattr(args, name) for name in ("against", "split", "predicates", "seen", "names", "synonyms")
-    }
-    inputs = [
-        args.results,
-        *args.references,
-        args.against,
-        args.predicates,
-        args.seen,
-        args.names,
-        args.synonyms,
-    ]
-    written = list(filter(None, [args.html, args.figures, args.tables]))
-    for path in written:
-        outputs.check(path, list(filter(None, inputs)), "file" if path is args.html else "folder")
-    analysis = score(args.results, args.references, java=not args.no_java, **options)
+    named = _values(args, "against", "predicates", "seen", "names", "synonyms")
+    inputs = [args.results, *args.references, *filter(None, named.values())]
+    written = [outputs.check(args.html, inputs)] if args.html else []
+    written += [outputs.check(folder, kind="folder") for folder in (args.figures, args.tables) if folder]
+    analysis = score(args.results, args.references, split=args.split, java=not args.no_java, **named)
     print(json.dumps(analysis.as_dict()) if args.json else analysis, flush=True)
     if args.html:
         analysis.save(args.html, photos=args.photos)
@@ -189,6 +148,10 @@ def upload_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run_upload(args: argparse.Namespace) -> None:
-    from reformer_jax.tools.upload import upload
+    from reformer_jax.inference.folder import upload
 
     print(upload(args.model, args.name, private=args.private, code=args.code))
+
+
+def _values(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names}

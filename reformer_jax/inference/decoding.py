@@ -32,7 +32,7 @@ class Choices(TypedDict, total=False):
 
 @dataclasses.dataclass(frozen=True)
 class Decoding:
-    """docs/decoding.md explains each. No `beam` means the model's own, and 0 turns the others off."""
+    """docs/predicting.md explains each. No `beam` means the model's own, and 0 turns the others off."""
 
     beam: int | None = _choice(None, 1, WIDEST_BEAM, "K", "1 is greedy (default: the model's own)")
     n_best: int = _choice(0, 0, WIDEST_BEAM, "N", "list the N best captions, with their log-probabilities")

@@ -2,22 +2,18 @@
 
 import functools
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from etils import epath
 from jaxtyping import Int
-from tqdm.auto import tqdm
 
 from reformer_jax.boxes import object_labels
 from reformer_jax.data.dataset import Dataset, Split
 from reformer_jax.data.regions import round_up
 from reformer_jax.errors import UserError
-from reformer_jax.figures.files import check_output
 from reformer_jax.formats.scene_file import scene_to_json, write_scenes
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.input_checks import InputWatch
@@ -27,9 +23,9 @@ from reformer_jax.inference.questions import Describe
 from reformer_jax.metrics import graphs
 from reformer_jax.metrics.captions import bad_ending_rate, score_captions
 from reformer_jax.metrics.hallucination import find_hallucinations
+from reformer_jax.metrics.significance import ScoreSheet
 from reformer_jax.model.card import Card
-from reformer_jax.runtime import ahead, hosts, signals
-from reformer_jax.runtime.files import in_bucket
+from reformer_jax.runtime import ahead, files, hosts, outputs, signals, streams
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import Scene
 
@@ -44,23 +40,10 @@ TASKS: dict[str, Callable[[Scene], Scene]] = {
 }
 
 
-def open_split(dataset: epath.PathLike | Dataset, name: str) -> Split:
-    if not isinstance(dataset, str | os.PathLike | Dataset):
-        raise UserError(
-            f"`evaluate` takes the folder of a packed data set, not a {type(dataset).__name__}. "
-            "Pack scenes first, with reformer_jax.pack(FOLDER, scenes)."
-        )
-    return (dataset if isinstance(dataset, Dataset) else Dataset(dataset)).split(name)
-
-
-def checked_output(out: str | os.PathLike[str]) -> Path:
+def check_output(path: Path) -> None:
     """Refuses now what `Evaluation.write` could not write."""
-    if in_bucket(out):
-        raise UserError(f"{out} is in a bucket, and scene files are written to a disk. Name a local file.")
-    path = Path(out).expanduser()
     for file in (path, *(_beside(path, task) for task in TASKS)):
-        hosts.on_leader(functools.partial(check_output, file))
-    return path
+        outputs.check(file)
 
 
 def _beside(path: Path, task: str) -> Path:
@@ -78,9 +61,8 @@ def local_batches(
         indices = images[(start + rows)[start + rows < len(images)]].tolist()
         return indices, split.read(indices)
 
-    with closing(ahead.prefetch(read, starts, in_bucket(split.dataset.path))) as batches:
-        is_silent = not hosts.is_leader() or None
-        for batch in tqdm(batches, title, len(starts), leave=False, unit="batch", delay=2, disable=is_silent):
+    with closing(ahead.prefetch(read, starts, files.in_bucket(split.dataset.path))) as batches:
+        for batch in streams.progress(batches, title, "batches", len(starts), shown=hosts.is_leader()):
             signals.check()
             yield batch
 
@@ -136,7 +118,6 @@ class Evaluation:
         batch_size: int | None = None,
         keep: bool = False,
     ) -> None:
-        predictor = self.model = getattr(predictor, "predictor", predictor)
         self.predictor, self._decoding, self._keep = predictor, decoding or Decoding(), keep
         self._images_a_device = -(-(batch_size or BATCH_SIZE) // predictor.placement.size)
         self._watch = InputWatch(predictor.cards)
@@ -172,14 +153,10 @@ class Evaluation:
         candidates, references, labels = (list(column) for column in zip(*rows, strict=True))
 
         def score() -> dict[str, float]:
-            parts = [score_captions(candidates, references, java)]
+            sheet = score_captions(candidates, references, java)
             if with_chair and (invented := find_hallucinations(candidates, references, labels)):
-                parts.append(invented.scores)
-            for place, line in enumerate(self.predictions["captions"].values()):
-                own = {name: values[place] for part in parts for name, values in part.per_image.items()}
-                line["metrics"] = {name: value for name, value in own.items() if np.isfinite(value)}
-            overall = {name: value for part in parts for name, value in part.corpus.items()}
-            return overall | {"bad_endings": bad_ending_rate(candidates)}
+                sheet |= invented.scores
+            return self._kept_with("captions", sheet) | {"bad_endings": bad_ending_rate(candidates)}
 
         return hosts.on_leader(score)
 
@@ -191,13 +168,13 @@ class Evaluation:
     def write(self, path: Path) -> None:
         """Captions share `path` with the first task's graphs. Each further task has a file beside it."""
         by_task = {task: lines for task, lines in self.predictions.items() if task in TASKS}
-        files = {_beside(path, task) if n else path: by_task[task] for n, task in enumerate(by_task)}
-        first = files.setdefault(path, {})
+        by_file = {_beside(path, task) if n else path: by_task[task] for n, task in enumerate(by_task)}
+        first = by_file.setdefault(path, {})
         for image, line in self.predictions.get("captions", {}).items():
             graph = first.get(image, {})
             first[image] = (graph or line) | {key: line.get(key) for key in ("caption", "candidates")}
             first[image]["metrics"] = line["metrics"] | graph.get("metrics", {})
-        for file, lines in files.items():
+        for file, lines in by_file.items():
             write_scenes(file, (Scene(**lines[image]) for image in sorted(lines)))
             _logger.info("Wrote %s", file)
 
@@ -217,13 +194,13 @@ class Evaluation:
             lambda scene: card.in_own_names(TASKS[task](scene)),
             lambda found, true: graphs.image_hits(found, card.in_own_names(true), seen),
         )
-        for line, image in zip(self.predictions[task].values(), hits, strict=False):
-            own = graphs.recalls([image]) if image["predicted"] else {}
-            # mR@K is a mean over predicates, so an image has no value of its own.
-            line["metrics"] = {
-                f"{task}/{name}": value for name, value in own.items() if not name.startswith("mR")
-            }
-        return {f"{task}/{name}": value for name, value in graphs.recalls(hits, known).items()}
+        return self._kept_with(task, graphs.score_hits(hits, known), prefix=f"{task}/")
+
+    def _kept_with(self, name: str, sheet: ScoreSheet, prefix: str = "") -> dict[str, float]:
+        """The overall scores. Each prediction that is kept gets its own."""
+        for place, line in enumerate(self.predictions[name].values()):
+            line["metrics"] = {prefix + metric: value for metric, value in sheet.of_image(place).items()}
+        return {prefix + metric: value for metric, value in sheet.corpus.items()}
 
     def _run(
         self,

@@ -7,7 +7,7 @@ A folder without checksums gets every other check.
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from reformer_jax.config import ModelConfig, code_in, code_name, flatten, from_d
 from reformer_jax.config_files import UsersCode, named_code
 from reformer_jax.errors import UserError
 from reformer_jax.inference import hub
-from reformer_jax.inference.readme import write_readme
+from reformer_jax.inference.readme import README_FILE, readme, write_readme
 from reformer_jax.model.card import Card
 from reformer_jax.model.network import Network, Weights
 from reformer_jax.runtime import files
@@ -36,7 +36,6 @@ _HEADER_KEYS = ("format_version", "release")
 # The weights mean the same whatever these are.
 _EDITABLE = ("beam_size", "max_regions", "min_confidence", "config.max_words", "config.repeatable_words")
 _TRAINING_ONLY = ("config.dropout", "config.input_dropout", "config.feature_dropout")
-_LEAST = {"feature_dim": 0, "max_regions": 1, "beam_size": 1}
 
 
 class Trained(NamedTuple):
@@ -72,13 +71,6 @@ def save_model(
     files.write_json(
         folder / CARD_FILE, {"format_version": FORMAT_VERSION, "release": __version__, **content}
     )
-
-
-def refuse_taken(folder: epath.PathLike) -> None:
-    folder = files.as_path(folder)
-    holds_a_model = any(files.exists(folder / name) for name in (CARD_FILE, WEIGHTS_FILE))
-    if holds_a_model or (folder.exists() and not folder.is_dir()):
-        raise UserError(f"{folder} exists already. Name a new folder, or remove that one first.")
 
 
 def find_model(folder: epath.PathLike) -> epath.Path:
@@ -120,6 +112,18 @@ def load_model(folder: epath.PathLike, code: UsersCode | Mapping[str, Any] = ())
     return Trained(card, {name: array.astype(np.float32, copy=False) for name, array in weights.items()})
 
 
+def upload(model: epath.PathLike, name: str, *, private: bool = False, code: UsersCode = ()) -> str:
+    """Puts a model folder on the Hugging Face Hub as `hf://OWNER/NAME`, and returns its address.
+
+    The model is opened first, with `code` as in `load`, so a damaged one is never shared. Only its card,
+    weights and README go.
+    """
+    folder = find_model(model)
+    contents = {README_FILE: readme(*load_model(folder, code), scores={}).encode()}
+    present = (file for file in (README_FILE, CARD_FILE, WEIGHTS_FILE) if (folder / file).exists())
+    return hub.commit(name, contents | {file: (folder / file).read_bytes() for file in present}, private)
+
+
 def _with_code(folder: epath.Path, card: Card, code: Mapping[str, Any]) -> Card:
     names = {key: code_name(name) for key, name in code_in(card.config).items()}
     for key, name in names.items():
@@ -140,38 +144,38 @@ def _card(path: epath.Path, content: dict[str, Any]) -> Card:
             f"{path} has {', '.join(strangers)}, which release {__version__} does not know. "
             f"{_LATER_RELEASE} Otherwise take that out."
         )
+    single = {key: value for key, value in content.items() if key not in (*_HEADER_KEYS, *_LISTS)}
     try:
-        config = from_dict(ModelConfig, content.get("config", ()), "config.")
-        if config.width % config.heads:
-            raise UserError(f"config.heads = {config.heads} does not divide config.width = {config.width}.")
-        fields = {name: _field(name, value, known[name]) for name, value in content.items() if name in known}
+        card = from_dict(Card, {"config": None} | single)
     except UserError as error:
         raise UserError(f"{path} was edited, or comes from a later release: {error}") from None
-    card = Card(config, **fields)
+    for key, (wanted, is_item) in _LISTS.items():
+        if not _is_list(content.get(key, []), is_item):
+            raise UserError(f"{path} was edited: {key} is not a list of {wanted}. {_REMEDY}")
+    card = card.replace(**{key: tuple(content.get(key, ())) for key in _LISTS})
+    if card.config.width % card.config.heads:
+        raise UserError(f"{path} was edited: config.heads does not divide config.width. {_REMEDY}")
     if len(card.predicate_frequencies) not in (0, len(card.predicates)):
         raise UserError(f"{path} was edited: it has not one frequency for each predicate. {_REMEDY}")
     return card
 
 
-def _field(name: str, value: Any, default: Any) -> Any:
-    if name == "predicate_frequencies":
-        if not isinstance(value, list) or not all(type(n) in (int, float) and n >= 0 for n in value):
-            raise UserError(f"{name} is not a list of counts. {_REMEDY}")
-        return tuple(value)
-    if isinstance(default, tuple):
-        rows = value if name == "names" and isinstance(value, list) else [value]
-        if not all(isinstance(row, list) and all(isinstance(item, str) for item in row) for row in rows):
-            raise UserError(f"{name} is not a list of strings. {_REMEDY}")
-        if name == "names" and any(len(row) != 3 for row in rows):
-            raise UserError(f"names has a row that is not a kind, a name and its new name. {_REMEDY}")
-        return tuple(value)
-    if name in _LEAST and (type(value) is not int or value < _LEAST[name]):
-        raise UserError(f"{name} is {json.dumps(value)}. Give a whole number of {_LEAST[name]} or more.")
-    if name == "min_confidence" and (type(value) not in (int, float) or not 0 <= value <= 1):
-        raise UserError(f"{name} is {json.dumps(value)}. Give a number from 0 to 1.")
-    if name == "feature_source" and not isinstance(value, str | None):
-        raise UserError(f"{name} is {json.dumps(value)}. Give the extractor's name, or null.")
-    return value
+def _is_list(values: Any, is_item: Callable[[Any], bool]) -> bool:
+    return isinstance(values, list) and all(map(is_item, values))
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+_LISTS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    **dict.fromkeys(("words", "labels", "predicates", "outputs"), ("strings", _is_text)),
+    "names": (
+        "rows of a kind, a name and its new name",
+        lambda row: _is_list(row, _is_text) and len(row) == 3,
+    ),
+    "predicate_frequencies": ("counts", lambda count: type(count) in (int, float) and count >= 0),
+}
 
 
 def _read_weights(path: epath.Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:

@@ -26,7 +26,7 @@ def download(name: str, file_names: Sequence[str]) -> Path:
     return folder
 
 
-def upload(name: str, contents: Mapping[str, bytes], private: bool) -> str:
+def commit(name: str, contents: Mapping[str, bytes], private: bool) -> str:
     """Writes the files in one commit, making the repository if need be. Returns its address."""
     import huggingface_hub
 

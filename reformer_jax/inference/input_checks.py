@@ -7,7 +7,8 @@ import numpy as np
 
 from reformer_jax.boxes import VIEW_LABEL
 from reformer_jax.errors import UserError
-from reformer_jax.feature_source import WEIGHTS_VARIABLES, extract_command, same_features
+from reformer_jax.feature_source import WEIGHTS_VARIABLES, extract_command
+from reformer_jax.inference.folder import SHIPPED, read_card
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import UNKNOWN_LABEL
 from reformer_jax.scene import Scene
@@ -21,11 +22,6 @@ def require_output(card: Card, output: str) -> None:
         raise UserError(f"This model predicts no {output}. Use one that was trained with {data}.")
 
 
-def knows_features(card: Card, dim: int, source: str | None) -> bool:
-    """Whether these may be from the model's own extractor. An unnamed one may."""
-    return dim == card.feature_dim and same_features(source, card.feature_source)
-
-
 def check_features(
     card: Card, where: str, dim: int, source: str | None, otherwise: str = "train on these"
 ) -> None:
@@ -36,24 +32,20 @@ def check_features(
         if command and command == extract_command(source):
             variables = " or ".join(WEIGHTS_VARIABLES.values())
             how += f" and the model's own weights, named in {variables}"
+        readers = (name for name, folder in SHIPPED.items() if read_card(folder).reads(dim, source))
+        hint = "".join(f" The shipped model `{name}` reads these." for name in readers)
         raise UserError(
             f"{where} has {_describe(dim, source)}, but the model was trained on "
-            f"{_describe(card.feature_dim, card.feature_source)}. Extract them {how}, or {otherwise}."
+            f"{_describe(card.feature_dim, card.feature_source)}. Extract them {how}, or {otherwise}.{hint}"
         )
 
 
 def check_inputs(card: Card, where: str, has_features: bool, has_labels: bool) -> None:
     """Refuses regions that carry none of the inputs that the model was trained with."""
-    known = {"features": card.config.use_features, "labels": card.config.use_labels}
-    if (
-        any(known.values())
-        and not (known["features"] and has_features)
-        and not (known["labels"] and has_labels)
-    ):
-        wanted = " or ".join(name for name, used in known.items() if used)
-        raise UserError(
-            f"{where} has no {wanted}, and the model knows nothing else. Give its boxes {wanted}."
-        )
+    used = {"features": card.config.use_features, "labels": card.config.use_labels}
+    is_given = (used["features"] and has_features) or (used["labels"] and has_labels)
+    if (lack := " or ".join(filter(used.get, used))) and not is_given:
+        raise UserError(f"{where} has no {lack}, and the model knows nothing else. Give its boxes {lack}.")
 
 
 class InputWatch:

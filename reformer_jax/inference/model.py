@@ -5,33 +5,31 @@ import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import Any, Unpack, overload
 
 import jax
 import numpy as np
 from etils import epath
 from jaxtyping import Float
+from PIL import Image
 
 from reformer_jax.config_files import UsersCode, named_code
-from reformer_jax.data.regions import round_up, to_regions
+from reformer_jax.data.regions import kept_boxes, round_up, to_regions
 from reformer_jax.errors import UserError
 from reformer_jax.figures.explanation import Explanation
 from reformer_jax.formats.photos import read_photo
 from reformer_jax.inference import questions
 from reformer_jax.inference.decoding import Choices, Decoding, check_batch_size
-from reformer_jax.inference.folder import SHIPPED_MODEL, Trained, load_model, refuse_taken, save_model
+from reformer_jax.inference.folder import SHIPPED_MODEL, Trained, load_model, save_model
 from reformer_jax.inference.input_checks import InputWatch, require_output
 from reformer_jax.inference.photographs import Input, detector_for, each_image, is_one_image
-from reformer_jax.inference.prediction import explained, predictions
+from reformer_jax.inference.prediction import predictions
 from reformer_jax.inference.predictor import Predictor
-from reformer_jax.model.inputs import PackedCaptions, Regions
+from reformer_jax.model.inputs import UNKNOWN_WORD, PackedCaptions, Regions
 from reformer_jax.model.network import Network
-from reformer_jax.runtime import caches, devices, hosts
+from reformer_jax.runtime import caches, devices, files, hosts, outputs
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import Scene
-
-if TYPE_CHECKING:
-    from reformer_jax.detector import Detector
 
 _CAPTIONS_AT_ONCE = 32  # They share one row, whose attention grows with its square.
 _Array = Float[np.ndarray, "..."]
@@ -70,14 +68,10 @@ class Model:
     """
 
     def __init__(
-        self,
-        *members: Trained,
-        precision: str = "auto",
-        classes: Sequence[str] | None = None,
-        placement: Placement | None = None,
+        self, *members: Trained, precision: str = "auto", classes: Sequence[str] | None = None
     ) -> None:
-        self.placement = placement or Placement.of(devices=jax.local_devices()[:1])
-        self.predictor = Predictor(members, devices.matmul_dtype(precision), self.placement)
+        one_device = Placement.of(devices=jax.local_devices()[:1])
+        self.predictor = Predictor(members, devices.matmul_dtype(precision), one_device)
         self.card, self._classes = self.predictor.card, classes
 
     @overload
@@ -153,10 +147,11 @@ class Model:
         ids = map(self.card.caption_ids, [captions] if isinstance(captions, str) else captions)
         while some := list(itertools.islice(ids, _CAPTIONS_AT_ONCE)):
             tokens = self.predictor.about_captions(questions.token_log_probabilities, scene, some)
-            for words, own in zip(
-                some, np.split(tokens, np.cumsum([len(words) + 1 for words in some])), strict=False
-            ):
-                totals.append(float(own[: -1 if len(words) == self.card.config.max_words else None].sum()))
+            end = 0
+            for words in some:
+                start, end = end, end + len(words) + 1
+                was_cut = len(words) == self.card.config.max_words
+                totals.append(float(tokens[start : end - 1 if was_cut else end].sum()))
         return totals[0] if isinstance(captions, str) else totals
 
     def evaluate(
@@ -175,17 +170,24 @@ class Model:
         `java` adds METEOR and SPICE where they can run. `out` names a scene file for the predictions, each with
         its own scores. The `choices` are those of `describe`.
         """
-        # The scorers are slow to import.
-        from reformer_jax.inference.evaluation import Evaluation, checked_output, open_split
+        # Both are slow to import.
+        from reformer_jax.data.dataset import Dataset
+        from reformer_jax.inference.evaluation import Evaluation, check_output
 
         check_batch_size(batch_size)
-        decoding, scenes = Decoding(**choices), open_split(dataset, split)
-        path = checked_output(out) if out else None
+        if not isinstance(dataset, str | os.PathLike | Dataset):
+            raise UserError(
+                f"`evaluate` takes the folder of a packed data set, not a {type(dataset).__name__}. "
+                "Pack scenes first, with reformer_jax.pack(FOLDER, scenes)."
+            )
+        scenes = (dataset if isinstance(dataset, Dataset) else Dataset(dataset)).split(split)
+        if path := files.local_path(out) if out else None:
+            hosts.on_leader(check_output, path)
         on_all_devices = dataclasses.replace(self.predictor, placement=Placement.of())
-        evaluation = Evaluation(on_all_devices, decoding, batch_size, keep=bool(path))
+        evaluation = Evaluation(on_all_devices, Decoding(**choices), batch_size, keep=bool(path))
         scores = evaluation.everything(scenes, task, java)
         if path:
-            hosts.on_leader(lambda: evaluation.write(path))
+            hosts.on_leader(evaluation.write, path)
         return scores
 
     def network(self) -> Network:
@@ -213,16 +215,16 @@ class Model:
 
     def save(self, folder: epath.PathLike) -> None:
         """Writes a new model folder."""
-        refuse_taken(folder)
-        save_model(folder, *self._only_member())
+        with outputs.replacing(folder, "model") as stage:
+            save_model(stage, *self._only_member())
 
     def __repr__(self) -> str:
-        members, outputs = self.predictor.members, " and ".join(self.card.outputs)
+        members, kinds = self.predictor.members, " and ".join(self.card.outputs)
         count = sum(array.size for member in members for array in member.weights.values())
-        return f"<Model of {outputs}: {len(members)} network(s), {count:,} parameters>"
+        return f"<Model of {kinds}: {len(members)} network(s), {count:,} parameters>"
 
     @functools.cached_property
-    def detector(self) -> "Detector":
+    def detector(self) -> Any:
         with_features = (card for card in self.predictor.cards if card.config.use_features)
         return detector_for(next(with_features, self.card), classes=self._classes)
 
@@ -244,6 +246,18 @@ class Model:
             raise UserError(f"{source} is a folder, and `{method}` takes one image. Name a photograph in it.")
         (scene,) = self._scenes([source])
         return scene
+
+
+def explained(predictor: Predictor, scene: Scene, found: Scene, photo: Image.Image | None) -> Explanation:
+    """The attention behind `found`, a prediction for `scene`."""
+    card = predictor.card
+    words = [card.word_ids.get(word, UNKNOWN_WORD) for word in (found.caption or "").split()]
+    from_words, from_boxes = predictor.about_captions(questions.attention, scene, [words])
+    kept, boxes = kept_boxes(scene, card.max_regions), len(scene.boxes)
+    word_attention, box_attention = np.zeros((len(words), boxes)), np.zeros((boxes, boxes))
+    word_attention[:, kept] = from_words[: len(words), : len(kept)]
+    box_attention[np.ix_(kept, kept)] = from_boxes[: len(kept), : len(kept)]
+    return Explanation(found, word_attention, box_attention, photo, card.min_confidence)
 
 
 def _as_given(inputs: Any, results: Iterable[Any]) -> Any:

@@ -1,23 +1,21 @@
-"""From scenes to predicted scenes, and to the attention behind them."""
+"""From scenes to predicted scenes."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
-from PIL import Image
 
 from reformer_jax.boxes import VIEW_LABEL, is_view, whole_image_box
 from reformer_jax.data.regions import kept_boxes, object_mask
 from reformer_jax.errors import UserError
-from reformer_jax.figures.explanation import Explanation
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.input_checks import require_output
 from reformer_jax.inference.predictor import Predictor, Shape
-from reformer_jax.inference.questions import Describe, Graph, Ranked, attention
+from reformer_jax.inference.questions import Describe, GraphAnswer, Ranked
 from reformer_jax.model.card import Card
 from reformer_jax.model.decoding.prefixes import Candidates
-from reformer_jax.model.inputs import END, FIRST_LABEL, FIRST_PREDICATE, UNKNOWN_WORD
+from reformer_jax.model.inputs import END, FIRST_LABEL, FIRST_PREDICATE
 from reformer_jax.scene import Relation, Scene
 
 # Everything is "on" the whole image, which says nothing. With a doubtful box's score, those rank low.
@@ -34,9 +32,8 @@ def question_of(
         require_output(predictor.card, "relations")
         if not predictor.card.predicate_frequencies:
             raise UserError(
-                "This model holds no predicate frequencies, which tail needs: an earlier release trained it. "
-                "Run its training command again, which adds them to a finished run, or fine-tune it with "
-                "--config.init_from and --config.data.graphs."
+                "This model holds no predicate frequencies, which tail needs. Leave tail out, or fine-tune "
+                "the model with --config.init_from and --config.data.graphs, which adds them."
             )
     return Describe(
         predictor.card, decoding, tuple(outputs or predictor.card.outputs), tuple(sorted(left_out))
@@ -48,22 +45,9 @@ def predictions(
 ) -> Iterator[tuple[Scene, Scene]]:
     """Each scene with its prediction."""
     question = question_of(predictor, decoding)
-    for batch, shape in predictor.batches(
-        scenes, decoding.images_at_once(batch_size, predictor.card.beam_size)
-    ):
+    size = decoding.images_at_once(batch_size, predictor.card.beam_size)
+    for batch, shape in predictor.batches(scenes, size):
         yield from zip(batch, start_batch(predictor, question, batch, shape), strict=True)
-
-
-def explained(predictor: Predictor, scene: Scene, found: Scene, photo: Image.Image | None) -> Explanation:
-    """The attention behind `found`, a prediction for `scene`."""
-    predictor = getattr(predictor, "predictor", predictor)
-    words = [predictor.card.word_ids.get(word, UNKNOWN_WORD) for word in (found.caption or "").split()]
-    from_words, from_boxes = predictor.about_captions(attention, scene, [words])
-    kept, boxes = kept_boxes(scene, predictor.card.max_regions), len(scene.boxes)
-    word_attention, box_attention = np.zeros((len(words), boxes)), np.zeros((boxes, boxes))
-    word_attention[:, kept] = from_words[: len(words), : len(kept)]
-    box_attention[np.ix_(kept, kept)] = from_boxes[: len(kept), : len(kept)]
-    return Explanation(found, word_attention, box_attention, photo, predictor.card.min_confidence)
 
 
 def start_batch(
@@ -89,7 +73,9 @@ def start_batch(
             box_scores[row, : len(boxes)] = scores[boxes].clip(min=0)
     answers = predictor.answers(question, scenes, shape, seeds, box_scores, object_mask(scenes, card, shape))
 
-    def predicted(scene: Scene, boxes: np.ndarray, answer: tuple[Candidates | None, Graph | None]) -> Scene:
+    def predicted(
+        scene: Scene, boxes: np.ndarray, answer: tuple[Candidates | None, GraphAnswer | None]
+    ) -> Scene:
         candidates, graph = answer
         fields = {name: getattr(scene, name) for name in ("id", "width", "height", "boxes", "labels")}
         fields["scores"] = _ranking_scores(scene)
@@ -132,7 +118,7 @@ def _relations(ranked: Ranked, kept: Int[np.ndarray, " kept"], card: Card) -> li
 
 
 def _label_fields(
-    scene: Scene, graph: Graph, kept: Int[np.ndarray, " kept"], card: Card
+    scene: Scene, graph: GraphAnswer, kept: Int[np.ndarray, " kept"], card: Card
 ) -> dict[str, object]:
     names, scores = np.full(len(scene.boxes), "unknown", object), np.zeros(len(scene.boxes))
     names[kept] = [card.labels[i - FIRST_LABEL] for i in graph.labels[: len(kept)]]

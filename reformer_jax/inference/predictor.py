@@ -109,11 +109,6 @@ def _power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def ask(model: Any, *arguments: Any) -> Any:
-    """Until its callers take a `Predictor`."""
-    return getattr(model, "predictor", model).ask(*arguments)
-
-
 def _joint_card(cards: Sequence[Card]) -> Card:
     """The first card, with the outputs that all have and the fewest regions and words that any takes."""
     first = cards[0]

@@ -5,7 +5,6 @@ A question takes each network of an ensemble with its encoding, then arrays whos
 
 import dataclasses
 import functools
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -39,11 +38,6 @@ def jitted(platform: str) -> Any:
     return jax.jit(
         _answer, static_argnames=("question", "cards", "dtype", "placement"), compiler_options=options
     )
-
-
-def program(platform: str) -> Any:
-    """Until its callers take `jitted`."""
-    return types.SimpleNamespace(jitted=jitted(platform))
 
 
 def _answer(
@@ -105,7 +99,7 @@ class Ranked(NamedTuple):
     probabilities: Float[Array, "batch relations"]
 
 
-class Graph(NamedTuple):
+class GraphAnswer(NamedTuple):
     one_a_pair: Ranked
     unconstrained: Ranked
     labels: Int[Array, "batch regions"]
@@ -132,7 +126,7 @@ class Describe:
         seeds: UInt32[Array, " batch"],
         box_scores: Float[Array, "batch regions"],
         is_object: Bool[Array, "batch regions"],
-    ) -> tuple[Candidates | None, Graph | None]:
+    ) -> tuple[Candidates | None, GraphAnswer | None]:
         """Graphs join the regions of `is_object`. A box score of -1 asks for the model's own."""
         return (
             self._captions(_speakers(readings), seeds) if "captions" in self.outputs else None,
@@ -154,7 +148,7 @@ class Describe:
         readings: Readings,
         box_scores: Float[Array, "batch regions"],
         mask: Bool[Array, "batch regions"],
-    ) -> Graph:
+    ) -> GraphAnswer:
         batch, regions = mask.shape
         naming = readings if "labels" in self.card.outputs else readings[:1]
         label_logits = mixed([network.relation_head.labels(encoded) for network, encoded in naming])
@@ -181,7 +175,7 @@ class Describe:
         def triples(pairs: Array, predicates: Array) -> Array:
             return jnp.stack([pairs // regions, predicates + FIRST_PREDICATE, pairs % regions], axis=-1)
 
-        return Graph(
+        return GraphAnswer(
             Ranked(triples(pairs, probabilities.argmax(axis=-1)), probabilities.max(axis=-1)),
             Ranked(triples(pick(pairs, places), predicates), pick(probabilities.reshape(batch, -1), chosen)),
             label_probabilities.argmax(axis=-1),

@@ -1,14 +1,14 @@
 """The README of a model folder: a model card for people, in the form that the Hugging Face Hub shows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from etils import epath
+from tabulate import tabulate
 
 from reformer_jax import __version__
 from reformer_jax.config import code_in, code_name
 from reformer_jax.feature_source import extract_command
 from reformer_jax.inference import hub
-from reformer_jax.metrics.tables import markdown_table
 from reformer_jax.model.card import Card
 from reformer_jax.model.network import Weights
 from reformer_jax.runtime import files
@@ -34,19 +34,17 @@ def readme(card: Card, weights: Weights, scores: Scores, origin: str = "") -> st
     """`origin` is the model that this one was fine-tuned from."""
     tags = ", ".join(["jax", *(tag for output, tag in _TAGS.items() if output in card.outputs)])
     code = " --code FILE.py" if code_in(card.config) else ""
+    photos = (
+        ", or photographs" if extract_command(card.feature_source) or not card.config.use_features else ""
+    )
     blocks = [
         f"---\nlibrary_name: reformer-jax\npipeline_tag: image-to-text\ntags: [{tags}]\n---",
         _MARK,
         "# A reformer-jax model",
         f"From an image's regions it predicts: {', '.join(_OUTPUTS.get(name, name) for name in card.outputs)}.",
         f"    reformer-jax predict INPUT --model MODEL{code}",
-        "`MODEL` is this folder, or `hf://OWNER/NAME` on the hub. `INPUT` is a scene file or a region file"
-        + (
-            ", or photographs."
-            if extract_command(card.feature_source) or not card.config.use_features
-            else "."
-        ),
-        _table("property", dict(_facts(card, weights))),
+        f"`MODEL` is this folder, or `hf://OWNER/NAME` on the hub. `INPUT` is a scene file or a region file{photos}.",
+        _table("property", _facts(card, weights)),
     ]
     for split, values in scores.items():
         blocks += [
@@ -67,31 +65,25 @@ def readme(card: Card, weights: Weights, scores: Scores, origin: str = "") -> st
     return "\n\n".join(blocks) + "\n"
 
 
-def _facts(card: Card, weights: Weights) -> Iterator[tuple[str, str]]:
+def _facts(card: Card, weights: Weights) -> dict[str, str]:
     config = card.config
-    inputs = {
-        "features": config.use_features,
-        "boxes": config.use_boxes or config.box_attention,
-        "labels": config.use_labels,
+    has_boxes = config.use_boxes or config.box_attention
+    inputs = {"features": config.use_features, "boxes": has_boxes, "labels": config.use_labels}
+    facts = {
+        "parameters": f"{sum(array.size for array in weights.values()):,}",
+        "layers": f"{config.encoder_layers} + {config.decoder_layers}, of width {config.width}",
+        "box attention": "yes" if config.box_attention else "no",
+        "inputs": f"{', '.join(filter(inputs.get, inputs))} of up to {card.max_regions} regions",
+        "vocabulary": f"{len(card.words):,} words, {len(card.labels):,} labels, {len(card.predicates):,} predicates",
     }
-    yield "parameters", f"{sum(array.size for array in weights.values()):,}"
-    yield "layers", f"{config.encoder_layers} + {config.decoder_layers}, of width {config.width}"
-    yield "box attention", "yes" if config.box_attention else "no"
-    yield (
-        "inputs",
-        f"{', '.join(name for name, used in inputs.items() if used)} of up to {card.max_regions} regions",
-    )
     if config.use_features:
         source = f"`{card.feature_source}`" if card.feature_source else "an unnamed extractor"
-        yield "features", f"{card.feature_dim} numbers, from {source}"
-    yield (
-        "vocabulary",
-        f"{len(card.words):,} words, {len(card.labels):,} labels, {len(card.predicates):,} predicates",
-    )
+        facts["features"] = f"{card.feature_dim} numbers, from {source}"
     for key, code in code_in(config).items():
-        yield f"model.{key}", f"`{code_name(code)}`, a class that `FILE.py` must define"
-    yield "saved by", f"reformer-jax {__version__}"
+        facts[f"model.{key}"] = f"`{code_name(code)}`, a class that `FILE.py` must define"
+    return facts | {"saved by": f"reformer-jax {__version__}"}
 
 
 def _table(title: str, rows: Mapping[str, str]) -> str:
-    return markdown_table((title, "value"), rows.items())
+    cells = [(name, value.replace("|", r"\|")) for name, value in rows.items()]
+    return tabulate(cells, (title, "value"), "github", disable_numparse=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -40,13 +41,13 @@ class Card:
     words: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     predicates: tuple[str, ...] = ()
-    feature_dim: int = 0
+    feature_dim: int = dataclasses.field(default=0, metadata={"range": (0, math.inf)})
     feature_source: str | None = None
-    max_regions: int = 100
-    beam_size: int = 3
+    max_regions: int = dataclasses.field(default=100, metadata={"range": (1, math.inf)})
+    beam_size: int = dataclasses.field(default=3, metadata={"range": (1, math.inf)})
     outputs: tuple[str, ...] = ()
     names: tuple[Renaming, ...] = ()
-    min_confidence: float = 0.0
+    min_confidence: float = dataclasses.field(default=0.0, metadata={"range": (0, 1)})
     predicate_frequencies: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:

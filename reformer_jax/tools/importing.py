@@ -18,10 +18,10 @@ from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing.report import MAX_BOXES
 from reformer_jax.formats.torch_checkpoint import read_state_dict
 from reformer_jax.formats.torch_checkpoint_infos import Infos, read_infos
-from reformer_jax.inference.folder import refuse_taken, save_model
+from reformer_jax.inference.folder import save_model
 from reformer_jax.model.card import Card
 from reformer_jax.model.network import Network, Weights
-from reformer_jax.runtime import files, outputs
+from reformer_jax.runtime import outputs
 
 _logger = logging.getLogger(__name__)
 
@@ -35,8 +35,7 @@ def import_checkpoint(
     weights_path: str | os.PathLike[str], infos_path: str | os.PathLike[str], out: epath.PathLike
 ) -> None:
     """Writes the model folder `out`, which gives the captions that the peer's code gives."""
-    folder = files.as_path(out)
-    refuse_taken(folder)
+    outputs.check(out, kind="model")
     state, infos = read_state_dict(weights_path), read_infos(infos_path)
     if reason := _unsupported(infos):
         raise UserError(f"{infos_path} cannot be imported: {reason}. Use the peer's own code for this model.")
@@ -47,19 +46,13 @@ def import_checkpoint(
             f"{weights_path} cannot be imported with {infos_path}: {str(error).rstrip('.')}. "
             "Name the weights and the infos file of one healthy run."
         ) from None
-    try:
-        with outputs.claimed(folder):
-            refuse_taken(folder)  # Another import may have finished meanwhile.
-            save_model(folder, card, weights)
-    except OSError as error:
-        raise UserError(f"{out} cannot be written: {error.strerror}. Name another folder.") from error
-    config = card.config
-    _logger.info(
-        "Wrote %s: %s, %d+%d layers, %s parameters, %s words, features of %d values%s.",
-        *(out, infos.options["caption_model"], config.encoder_layers, config.decoder_layers),
-        *(f"{sum(w.size for w in weights.values()):,}", f"{len(card.words):,}", card.feature_dim),
-        ", with the legacy extra skip" if config.extra_skip else "",
-    )
+    with outputs.replacing(out, "model") as stage:
+        save_model(stage, card, weights)
+    config, count = card.config, sum(array.size for array in weights.values())
+    layers = f"{config.encoder_layers}+{config.decoder_layers} layers"
+    sizes = f"{count:,} parameters, {len(card.words):,} words, features of {card.feature_dim} values"
+    skip = ", with the legacy extra skip" if config.extra_skip else ""
+    _logger.info("Wrote %s: %s, %s, %s%s.", out, infos.options["caption_model"], layers, sizes, skip)
 
 
 def convert(state: Mapping[str, np.ndarray], infos: Infos) -> tuple[Card, Weights]:

@@ -63,10 +63,10 @@ def test_settings_that_leave_the_weights_alone_may_be_edited(folder, weights):
         ({"outputs": ["captions", "relations"]}, "saved with in: outputs"),
         ({"config": {"heads": 3}}, "does not divide"),
         ({"words": None}, "words is not a list"),
-        ({"beam_size": "5"}, 'beam_size is "5"'),
-        ({"min_confidence": "high"}, "from 0 to 1"),
-        ({"names": [["label"]]}, "names has a row"),
-        ({"max_regions": 0}, "max_regions is 0"),
+        ({"beam_size": "5"}, "beam_size = '5' has the wrong type"),
+        ({"min_confidence": "high"}, "Give a number"),
+        ({"names": [["label"]]}, "names is not a list of rows"),
+        ({"max_regions": 0}, "max_regions = 0 is out of range"),
         ({"notes": "May"}, "has notes, which release .* upgrade"),
         ({"config": {"experts": 2}}, "has config.experts, which release .* upgrade"),
     ],
@@ -102,9 +102,9 @@ def test_wrong_arguments_are_blamed_and_not_the_detector(folder, monkeypatch):
     model = reformer_jax.load(folder)
     (folder / "empty").mkdir()
     for source, message in [
-        (folder / "empty", "empty holds no JPEG"),
+        (folder / "empty", "empty holds no photographs"),
         ([folder / "typo.jpg"], "typo.jpg does not exist"),
-        (folder / "model.json", "model.json is not a readable JPEG"),
+        (folder / "model.json", "model.json is not a readable photograph"),
         ({"id": 1}, "A dict cannot be described"),
     ]:
         with pytest.raises(UserError, match=message):

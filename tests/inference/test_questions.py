@@ -159,7 +159,7 @@ def test_evaluate_keeps_each_prediction_with_scores_that_average_to_its_own(
 def test_a_saved_model_has_a_readme_that_stays_once_it_is_the_users(model, tiny_run, tiny_data, tmp_path):
     text = (tiny_run / "model" / "README.md").read_text()
     cider = json.loads((tiny_run / "results.json").read_text())["test"]["CIDEr-D"]
-    assert f"| CIDEr-D | {cider:.1f} |" in text and "32 numbers, from `generated`" in text
+    assert f"| CIDEr-D | {cider:.1f} |" in " ".join(text.split()) and "32 numbers, from `generated`" in text
     workdir = shutil.copytree(tiny_run, tmp_path / "run")
     (workdir / "model" / "README.md").write_text("mine")
     reformer_jax.train(tiny.config(tiny_data, report_split="none"), workdir)

@@ -1,19 +1,14 @@
 """The two shipped models."""
 
-import json
-
 import numpy as np
 import pytest
 import skimage.data
 
-import reformer_jax
 from reformer_jax import Scene, UserError, load
-from reformer_jax.config_files import to_schema
 from reformer_jax.detector.networks.checkpoint import HUB_MODELS
 from reformer_jax.feature_source import Recipe
-from reformer_jax.inference.folder import Trained, load_model
+from reformer_jax.inference.folder import load_model
 from reformer_jax.inference.readme import readme
-from reformer_jax.training.run import Run
 
 
 def scene(source, **fields):
@@ -27,21 +22,12 @@ def source_of(name):
     return load_model(name)[0].feature_source
 
 
-def packed(folder, source):
-    reformer_jax.pack(folder, [scene(source, captions=["a man riding a horse"])])
-    return folder
-
-
-def first_words(data, workdir):
-    settings = {"init_from": "pretrained", "data.captions": str(data), "scst.steps": 0}
-    return Run(to_schema(reformer_jax.load_config("joint", settings)), workdir).stages[0].card.words[:100]
-
-
-def test_a_run_that_began_with_the_flickr8k_model_keeps_it(tmp_path):
-    data, (card, weights) = packed(tmp_path / "data", "none"), load_model("flickr8k")
-    assert first_words(data, tmp_path) != card.words[:100]
-    (tmp_path / "run.json").write_text(json.dumps({"inputs": {"init_from": Trained(None, weights).digest}}))
-    assert first_words(data, tmp_path) == card.words[:100]
+@pytest.mark.parametrize(("name", "other"), [("pretrained", "flickr8k"), ("flickr8k", "pretrained")])
+def test_a_shipped_model_reads_only_its_own_features_and_names_the_one_that_reads_others(name, other):
+    with pytest.raises(UserError, match=f"The shipped model `{other}` reads these"):
+        load(name).describe(scene(source_of(other)))
+    with pytest.raises(UserError, match="has 768-number features, but"):
+        load(name).describe(scene(None))
 
 
 def test_boxes_and_labels_are_enough():

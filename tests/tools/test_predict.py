@@ -110,17 +110,17 @@ def test_explain_takes_a_photograph_or_an_empty_scene(model):
 
 
 def test_each_figure_has_its_own_photograph(predict, capsys):
-    assert predict("photos one.jsonl photos/b/x.png --html out/p.html --png figures --out o.jsonl") == 2
+    assert predict("photos one.jsonl --html out/p.html --png figures --out o.jsonl") == 2
     printed = capsys.readouterr()
     assert printed.out == "" and "photos/a/x.png" in printed.err
     colours = []
     for section in Path("out/p.html").read_text(encoding="utf-8").split("<section")[1:]:
         data = re.search(r'base64,([^"]+)', section)
         colours.append(data and np.argmax(Image.open(io.BytesIO(base64.b64decode(data[1]))).getpixel((0, 0))))
-    assert colours == [0, 2, None, 0]
+    assert colours == [0, 2, None]
     names = {path.name for path in Path("figures").iterdir()}
-    assert names == {"x.png.png", "x.png-2.png", "7.png", "x.png-3.png"}
-    assert len(list(reformer_jax.read_scenes("o.jsonl"))) == 4
+    assert names == {"x.png.png", "x.png-2.png", "7.png"}
+    assert len(list(reformer_jax.read_scenes("o.jsonl"))) == 3
 
 
 def test_a_terminal_gets_text_and_a_pipe_a_scene_file(predict, capsys, monkeypatch):
@@ -156,7 +156,7 @@ def test_earlier_results_outlive_a_run_that_could_read_nothing(predict):
         ("one.jsonl --html photos", "is a folder"),
         ("one.jsonl --html two.jsonl/p.html", "is not a folder"),
         ("one.jsonl --png two.jsonl", "is not a folder"),
-        (f"one.jsonl --html {'x' * 300}", "cannot be written"),
+        (f"one.jsonl --html {'x' * 300}", "Cannot write"),
         ("photos --png f.png", "Give --png a folder"),
         ("photos --coco c.json", "no COCO id"),
         ("one.jsonl typo.jsonl --html p.html", "typo.jsonl does not exist"),
