@@ -12,15 +12,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from reformer_jax.config import (
-    DEFAULTS,
-    Config,
-    code_in,
-    flatten,
-    from_dict,
-    to_dict,
-    unknown_key,
-)
+from reformer_jax.config import DEFAULTS, Config, code_in, flatten, from_dict, to_dict, unknown_key
 from reformer_jax.errors import UserError
 
 UsersCode = type | str | os.PathLike[str] | Iterable[Any]  # Classes, or Python files that define them.
@@ -100,9 +92,7 @@ def named_code(code: UsersCode) -> dict[str, Any]:
         elif isinstance(part, str | os.PathLike) and (path := Path(part).expanduser()).is_file():
             named |= runpy.run_path(str(path))
         else:
-            raise UserError(
-                f"{part} is no class and no file. Name the Python file with the model's own classes."
-            )
+            raise UserError(f"{part} is no class and no file. Name the Python file with the model's classes.")
     return named
 
 

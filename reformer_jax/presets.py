@@ -56,7 +56,7 @@ DEMO = {
 }
 
 # ReFormer, section 4.2.1. The schema's defaults are its widths, heads, layers, dropout and relation_weight.
-# "Ours" marks what the paper leaves open. docs/departures.md derives those values.
+# "Ours" marks what the paper leaves open. docs/architecture.md derives those values.
 REFORMER_PAPER = {
     "model.post_norm": True,  # 3.3.2
     "data.min_word_count": 5,  # 4.1

@@ -90,11 +90,10 @@ def bucket(emulator, monkeypatch):
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public data sets that some tests compare against."""
-    default = Path(__file__).parents[2] / "shared" / "data"
-    folder = Path(os.environ.get("REFORMER_JAX_TEST_DATA", default))
-    if not folder.is_dir():
+    folder = os.environ.get("REFORMER_JAX_TEST_DATA", "")
+    if not os.path.isdir(folder):
         pytest.skip("needs the public data sets: set REFORMER_JAX_TEST_DATA")
-    return folder
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
-from tqdm.auto import tqdm
 
 from reformer_jax.data.dataset import Split
 from reformer_jax.errors import UserError
-from reformer_jax.runtime import ahead, files, hosts, signals
+from reformer_jax.runtime import ahead, files, hosts, signals, streams
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import Scene
 
@@ -53,7 +52,7 @@ class FeatureTable:
             offsets = [*range(0, share - size, size), share - size]
             runs = [range(first + offset, first + offset + size) for offset in offsets]
             parts = ahead.prefetch(self._rows, runs, files.in_bucket(self._split.dataset.path))
-            shown = tqdm(offsets, "loading features", leave=False, delay=2, disable=not hosts.is_leader())
+            shown = streams.progress(offsets, "loading features", "parts", shown=hosts.is_leader())
             for offset, part in zip(shown, parts, strict=True):
                 signals.check()
                 shard = _write(shard, part, offset).block_until_ready()

@@ -16,20 +16,12 @@ from etils.epath import gpath
 
 from reformer_jax.errors import UserError
 
-_BUCKETS = ("gs://", "s3://", "az://")
 # How TensorStore, ArrayRecord and gcsfs word a refusal, or a failure of the network or the machine.
 _OUT_OF_REACH = re.compile(
     "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|ABORTED"
     "|with a last message of|Forbidden|Permission denied|Stale file handle|Too many open files"
 )
-_NETWORK_LIBRARIES = (
-    "aiohttp.",
-    "fsspec.exceptions",
-    "gcsfs.",
-    "google.api_core.",
-    "google.auth.",
-    "requests.",
-)
+_NETWORK_LIBRARY = re.compile(r"(aiohttp|fsspec\.exceptions|gcsfs|google\.api_core|google\.auth|requests)\b")
 
 
 def in_bucket(path: epath.PathLike) -> bool:
@@ -38,22 +30,20 @@ def in_bucket(path: epath.PathLike) -> bool:
 
 def as_path(name: epath.PathLike) -> epath.Path:
     """A path that a user gave, on a disk or in a bucket. A bucket that cannot be reached is refused now."""
-    if not os.fspath(name).startswith(_BUCKETS):
+    if not os.fspath(name).startswith("gs://"):
         return epath.Path(local_path(name))
-    path = epath.Path(name)
-    if os.fspath(name).startswith("gs://"):
-        if importlib.util.find_spec("gcsfs") is None:
-            raise UserError(f"{name} is in a bucket, which needs gcsfs. Install the [gcs] extra.")
-        # Where TensorFlow is installed, epath prefers its client, whose errors and listings are different.
-        os.environ["EPATH_USE_TF"] = "0"
-        gpath._is_tf_installed.cache_clear()
-        exists(path)
+    if importlib.util.find_spec("gcsfs") is None:
+        raise UserError(f"{name} is in a bucket, which needs gcsfs. Install the [gcs] extra.")
+    # Where TensorFlow is installed, epath prefers its client, whose errors and listings are different.
+    os.environ["EPATH_USE_TF"] = "0"
+    gpath._is_tf_installed.cache_clear()
+    exists(path := epath.Path(name))
     return path
 
 
 def local_path(name: epath.PathLike) -> Path:
     """The same, for what only a disk can hold."""
-    if re.match(r"\w{2,}:/", os.fspath(name)):  # pathlib leaves one slash of an address's two.
+    if re.match(r"\w{2,}:/", os.fspath(name)):  # pathlib leaves one of an address's two slashes.
         raise UserError(f"{name} is an address, which cannot be used here. Give a path on a disk.")
     return Path(os.path.expanduser(name))
 
@@ -62,7 +52,7 @@ def is_out_of_reach(error: BaseException | None) -> bool:
     """Whether an error comes of permissions, the network or the machine, and so says nothing of a file."""
     return error is not None and (
         isinstance(error, PermissionError | ConnectionError | TimeoutError | MemoryError)
-        or f"{type(error).__module__}.".startswith(_NETWORK_LIBRARIES)
+        or bool(_NETWORK_LIBRARY.match(type(error).__module__))
         or bool(_OUT_OF_REACH.search(str(error)))
         or is_out_of_reach(error.__cause__)
     )

@@ -78,10 +78,6 @@ def _check_place(path: Path, is_folder: bool) -> None:
 
 
 def _check_data(folder: epath.Path) -> None:
-    if files.in_bucket(folder) and not os.fspath(folder).startswith("gs://"):
-        raise UserError(
-            f"{folder}: ArrayRecord reads only local folders and gs:// buckets. Name one of those."
-        )
     names = _names_in(folder)
     all_ours = all(re.fullmatch(_DATA.own_paths, name) for name in names)
     interrupted = all_ours and any(name.startswith("scenes_") for name in names)

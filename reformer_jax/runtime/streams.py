@@ -1,38 +1,22 @@
-"""Standard output holds results only, and a run outlives whoever was reading its progress."""
+"""Progress and the log go to standard error, and a run outlives their reader. Standard output holds results."""
 
 import contextlib
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, TextIO, cast
 
 from tqdm.auto import tqdm
 
 
 def progress(
-    items: Iterable[Any] | None,
-    title: str,
-    unit: str,
-    total: int | None = None,
-    *,
-    done: int = 0,
-    shown: bool = True,
+    items: Any, title: str, unit: str, total: int | None = None, *, done: int = 0, shown: bool = True
 ) -> tqdm:
-    """A bar for work that lasts over a second, unless our log is silenced. Iterate over it, or call `update`."""
-    shown = shown and logging.getLogger("reformer_jax").isEnabledFor(logging.WARNING)
-    seconds = 0.2 if sys.stderr.isatty() else 10  # In a log file each drawing stays.
-    return tqdm(
-        items,
-        title,
-        total,
-        leave=False,
-        unit=f" {unit}",
-        initial=done,
-        delay=1,
-        mininterval=seconds,
-        disable=not shown,
-    )
+    """A bar for work that lasts over a second, unless our log is silenced. Without `items`, call `update`."""
+    is_off = not (shown and logging.getLogger("reformer_jax").isEnabledFor(logging.WARNING))
+    pace = {"delay": 1, "mininterval": 0.2 if sys.stderr.isatty() else 10}  # A log file keeps each drawing.
+    return tqdm(items, title, total, leave=False, unit=f" {unit}", initial=done, disable=is_off, **pace)
 
 
 class AboveProgress(logging.Handler):
@@ -56,20 +40,11 @@ class _Forgiving:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with self._forgiven():
-            self._stream.write(text)
-        return len(text)
-
-    def flush(self) -> None:
-        with self._forgiven():
-            self._stream.flush()
-
-    @contextlib.contextmanager
-    def _forgiven(self) -> Iterator[None]:
         try:
-            yield
+            print(text, end="", file=self._stream, flush=True)
         except OSError:
             discard(self._stream)
+        return len(text)
 
 
 def forgiving_stderr() -> contextlib.AbstractContextManager[Any]:

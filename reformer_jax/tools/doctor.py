@@ -1,7 +1,6 @@
 """Checks an installation. Each check imports what it needs, as importing may be what is broken."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib
 import json
@@ -16,8 +15,10 @@ import traceback
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import reformer_jax
+from reformer_jax.config import STAGES
 from reformer_jax.errors import UserError
 from reformer_jax.runtime.provenance import code_version, installed_version
 
@@ -40,70 +41,58 @@ _COMPANIONS = (
     "gcsfs",
     "tensorflow",
 )
+_NEEDED_BY_LATER_CHECKS = ("imports", "cache", "pack", "relations", "captions", "scst")
 _TINY = {"model.width": 16, "model.heads": 2, "model.encoder_layers": 1, "model.decoder_layers": 1}
 _TINY |= {"data.buckets": 1, "scst.samples": 2}
 
 
-@dataclasses.dataclass(frozen=True)
-class Finding:
-    """A "note" limits what can be done, and breaks nothing."""
+class Finding(NamedTuple):
+    """What a check found. A "note" limits what can be done, and breaks nothing."""
 
-    name: str
     verdict: Literal["ok", "note", "FAILED", "skipped"]
     facts: str
     remedy: str = ""
+    name: str = ""
 
     def __str__(self) -> str:
         lines = textwrap.wrap(self.facts, 90, break_on_hyphens=False, break_long_words=False)
-        lines += [f"Remedy: {self.remedy}"] * bool(self.remedy)
+        if self.remedy:
+            lines.append(f"Remedy: {self.remedy}")
         return f"{self.verdict:8}{self.name:11}" + f"\n{'':19}".join(lines)
-
-
-class _Problem(Exception):
-    """What a check found, and its remedy."""
-
-
-class _Note(_Problem):
-    pass
 
 
 def examine() -> Iterator[Finding]:
     """Uses no network, and leaves nothing behind but compiled programs in the cache."""
-    yield _run("code", _code)
-    yield _run("packages", _packages)
     with tempfile.TemporaryDirectory(prefix="reformer-jax-") as scratch, _quiet():
         folder, obstacle = Path(scratch), None
-        # A check, and whether those after it need it.
-        checks: dict[str, tuple[Callable[[], str], bool]] = {
-            "imports": (_imports, True),
-            "devices": (_devices, False),
-            "Java": (_java, False),
-            "cache": (_cache, True),
-            "detectors": (_detectors, False),
-            "pack": (functools.partial(_pack, folder), True),
-            "relations": (functools.partial(_train, folder, "relations"), True),
-            "captions": (functools.partial(_train, folder, "captions"), True),
-            "scst": (functools.partial(_train, folder, "scst"), True),
-            "describe": (functools.partial(_describe, folder), False),
+        checks: dict[str, Callable[[], Finding]] = {
+            "code": _code,
+            "packages": _packages,
+            "imports": _imports,
+            "devices": _devices,
+            "Java": _java,
+            "cache": _cache,
+            "detectors": _detectors,
+            "pack": functools.partial(_pack, folder),
+            **{stage: functools.partial(_train, folder, stage) for stage in STAGES},
+            "describe": functools.partial(_describe, folder),
         }
-        for name, (check, is_needed) in checks.items():
-            finding = Finding(name, "skipped", f"needs {obstacle}") if obstacle else _run(name, check)
-            if finding.verdict == "FAILED" and is_needed:
+        for name, check in checks.items():
+            finding = Finding("skipped", f"needs {obstacle}") if obstacle else _run(check)
+            if finding.verdict == "FAILED" and name in _NEEDED_BY_LATER_CHECKS:
                 obstacle = name
-            yield finding
+            yield finding._replace(name=name)
 
 
-def _run(name: str, check: Callable[[], str]) -> Finding:
+def _run(check: Callable[[], Finding]) -> Finding:
     try:
-        return Finding(name, "ok", check())
-    except _Problem as problem:
-        return Finding(name, "note" if isinstance(problem, _Note) else "FAILED", *problem.args)
+        return check()
     except UserError as error:  # It has its remedy.
-        return Finding(name, "FAILED", str(error))
+        return Finding("FAILED", str(error))
     except Exception as error:
         memory = "Free the device's memory, or set XLA_PYTHON_CLIENT_PREALLOCATE=false."
         return Finding(
-            name, "FAILED", _account(error), memory if "RESOURCE_EXHAUSTED" in str(error) else _REINSTALL
+            "FAILED", _account(error), memory if "RESOURCE_EXHAUSTED" in str(error) else _REINSTALL
         )
 
 
@@ -123,48 +112,46 @@ def _quiet() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _code() -> str:
+def _code() -> Finding:
     code = code_version()
-    return (
-        f"reformer-jax {code['release']}, revision {code['revision'] or 'unknown'}, source {code['source']}, "
-        f"Python {code['python']}, {platform.platform()}"
+    ours = (
+        f"reformer-jax {code['release']}, revision {code['revision'] or 'unknown'}, source {code['source']}"
     )
+    return Finding("ok", f"{ours}, Python {code['python']}, {platform.platform()}")
 
 
-def _packages() -> str:
+def _packages() -> Finding:
     from packaging.requirements import Requirement
 
-    try:
-        wanted = [
-            each for each in map(Requirement, metadata.requires("reformer-jax") or ()) if not each.marker
-        ]
-    except metadata.PackageNotFoundError:
-        raise _Note(
-            "reformer-jax is not installed, so its needs are unknown", "Run `pip install .`."
-        ) from None
+    if not installed_version("reformer-jax"):
+        return Finding(
+            "note", "reformer-jax is not installed, so its needs are unknown", "Run `pip install .`."
+        )
+    wanted = [each for each in map(Requirement, metadata.requires("reformer-jax") or ()) if not each.marker]
     found = {name: installed_version(name) for name in (*(each.name for each in wanted), *_COMPANIONS)}
     facts = " ".join(f"{name}=={version}" for name, version in sorted(found.items()) if version)
-    if unfit := [
+    unfit = [
         f"'{each}'"
         for each in wanted
         if not (version := found[each.name]) or not each.specifier.contains(version, prereleases=True)
-    ]:
-        raise _Problem(facts, f"Run `pip install {' '.join(unfit)}`.")
-    return facts
+    ]
+    return (
+        Finding("FAILED", facts, f"Run `pip install {' '.join(unfit)}`.") if unfit else Finding("ok", facts)
+    )
 
 
-def _imports() -> str:
+def _imports() -> Finding:
     for module, remedy in _IMPORTS.items():
         try:
             importlib.import_module(module)
         except Exception as error:
-            raise _Problem(
-                f"{module}: {_account(error)}", remedy.format(jax=installed_version("jax"))
-            ) from None
-    return ", ".join(module.partition(".")[0] for module in _IMPORTS)
+            return Finding(
+                "FAILED", f"{module}: {_account(error)}", remedy.format(jax=installed_version("jax"))
+            )
+    return Finding("ok", ", ".join(module.partition(".")[0] for module in _IMPORTS))
 
 
-def _devices() -> str:
+def _devices() -> Finding:
     import jax
 
     from reformer_jax.runtime.devices import matmul_dtype
@@ -172,22 +159,18 @@ def _devices() -> str:
     try:
         devices = jax.devices()
     except RuntimeError as error:
-        raise _Problem(
-            _account(error),
-            "Stop any other process on the accelerator, install the [cuda] or [tpu] extra, or set JAX_PLATFORMS=cpu.",
-        ) from None
+        remedy = "Stop other processes on the accelerator, install the [cuda] or [tpu] extra, or set JAX_PLATFORMS=cpu."
+        return Finding("FAILED", _account(error), remedy)
     facts = f"{len(devices)} x {devices[0].device_kind}, {matmul_dtype('auto').name} matmuls"
     if devices[0].platform == "cpu" and shutil.which("nvidia-smi"):
         gpus = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout
         if gpus.startswith("GPU"):
-            raise _Note(
-                f"{facts}. JAX does not use {gpus.partition(' (UUID')[0]}",
-                "Install the [cuda] extra, and unset JAX_PLATFORMS and CUDA_VISIBLE_DEVICES.",
-            )
-    return facts
+            remedy = "Install the [cuda] extra, and unset JAX_PLATFORMS and CUDA_VISIBLE_DEVICES."
+            return Finding("note", f"{facts}. JAX does not use {gpus.partition(' (UUID')[0]}", remedy)
+    return Finding("ok", facts)
 
 
-def _java() -> str:
+def _java() -> Finding:
     from reformer_jax.metrics.java import missing
 
     facts = "none"
@@ -195,15 +178,15 @@ def _java() -> str:
         java = subprocess.run(["java", "-version"], capture_output=True, text=True, timeout=60)
         facts = (java.stderr or java.stdout).partition("\n")[0]
         if java.returncode:
-            raise _Note(facts, "Only METEOR and SPICE need Java. Install one whose `java -version` works.")
-    if lacks := [
+            remedy = "Only METEOR and SPICE need Java. Install one whose `java -version` works."
+            return Finding("note", facts, remedy)
+    lacks = [
         f"{name} needs {' and '.join(needs)}." for name in ("METEOR", "SPICE") if (needs := missing(name))
-    ]:
-        raise _Note(facts, " ".join(lacks))
-    return facts
+    ]
+    return Finding("note" if lacks else "ok", facts, " ".join(lacks))
 
 
-def _cache() -> str:
+def _cache() -> Finding:
     from reformer_jax.runtime import caches, locks
 
     folder = caches.cache_folder()
@@ -211,59 +194,55 @@ def _cache() -> str:
         with locks.in_turn(folder / "doctor.lease"):
             used = sum(path.stat().st_size for path in folder.glob("*/**/*") if path.is_file())
     except OSError as error:
-        raise _Problem(
-            f"{folder}: {error.strerror}", "Set REFORMER_JAX_CACHE to a folder of yours."
-        ) from None
+        return Finding(
+            "FAILED", f"{folder}: {error.strerror}", "Set REFORMER_JAX_CACHE to a folder of yours."
+        )
     free = shutil.disk_usage(folder).free
     facts = f"{folder} holds {used / 1e6:,.0f} MB, with {free / 1e9:,.1f} GB free"
     if free < 1e9:
-        raise _Note(facts, "Make room, or set REFORMER_JAX_CACHE to a folder on another disk.")
-    return facts
+        return Finding("note", facts, "Make room, or set REFORMER_JAX_CACHE to a folder on another disk.")
+    return Finding("ok", facts)
 
 
-def _detectors() -> str:
+def _detectors() -> Finding:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    from reformer_jax.detector.networks import checkpoint
-    from reformer_jax.detector.networks import weights as hub
+    from reformer_jax.detector.networks.weights import HUB_MODELS, Checkpoint
 
     states = []
-    for model in checkpoint.HUB_MODELS.values():
-        path = hub.Checkpoint(model).local(model.files[-1])
+    for model in HUB_MODELS.values():
+        path = Checkpoint(model).local(model.files[-1])
         if path and not path.is_file():
-            raise _Problem(f"{path} is missing", f"{model.remedy}, or unset that.")
+            return Finding("FAILED", f"{path} is missing", f"{model.remedy}, or unset that.")
         states.append(f"{model.name} ({'here' if path else f'{model.megabytes} MB on first use'})")
-    return f"{', '.join(states)}; downloads go to {HF_HUB_CACHE}"
+    return Finding("ok", f"{', '.join(states)}; downloads go to {HF_HUB_CACHE}")
 
 
-def _pack(folder: Path) -> str:
-    from reformer_jax import pack, write_scenes
+def _pack(folder: Path) -> Finding:
     from reformer_jax.data.demo import generate
 
-    write_scenes(folder / "scenes.jsonl", generate(0, {"train": 8}))
-    pack(folder / "data", folder / "scenes.jsonl")
-    return "8 generated scenes"
+    reformer_jax.write_scenes(folder / "scenes.jsonl", generate(0, {"train": 8}))
+    reformer_jax.pack(folder / "data", folder / "scenes.jsonl")
+    return Finding("ok", "8 generated scenes")
 
 
-def _train(folder: Path, last: str) -> str:
+def _train(folder: Path, last: str) -> Finding:
     """Resumes the run, with one more stage."""
     import jax
-
-    from reformer_jax import load_config, train
-    from reformer_jax.config import STAGES
 
     settings = _TINY | dict.fromkeys(("data.graphs", "data.captions"), str(folder / "data"))
     for stage in STAGES:
         settings[f"{stage}.steps"] = int(STAGES.index(stage) <= STAGES.index(last))
         settings[f"{stage}.batch_size"] = 2 * jax.device_count()
     started = time.perf_counter()
-    train(load_config("joint", settings), folder / "run")
+    reformer_jax.train(reformer_jax.load_config("joint", settings), folder / "run")
     loss = json.loads((folder / "run" / "metrics.jsonl").read_text().splitlines()[-1])["loss"]
-    return f"one step and a checkpoint in {time.perf_counter() - started:.0f} s, loss {loss:.3f}"
+    return Finding(
+        "ok", f"one step and a checkpoint in {time.perf_counter() - started:.0f} s, loss {loss:.3f}"
+    )
 
 
-def _describe(folder: Path) -> str:
-    from reformer_jax import load, read_scenes
-
-    scene = load(folder / "run").describe(next(iter(read_scenes(folder / "scenes.jsonl"))))
-    return f"beam search, and {len(scene.relations or ())} relations"
+def _describe(folder: Path) -> Finding:
+    first, *_ = reformer_jax.read_scenes(folder / "scenes.jsonl")
+    scene = reformer_jax.load(folder / "run").describe(first)
+    return Finding("ok", f"beam search, and {len(scene.relations or ())} relations")

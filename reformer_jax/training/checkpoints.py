@@ -6,8 +6,10 @@ to save or restore, it keeps all hosts at a barrier.
 
 import contextlib
 import dataclasses
+import functools
 import json
 import logging
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +22,6 @@ from jaxtyping import PyTree
 from reformer_jax.errors import UserError
 from reformer_jax.model.network import Weights
 from reformer_jax.runtime import files, hosts
-from reformer_jax.training import orbax_noise
 from reformer_jax.training.step import State
 
 _logger = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Checkpoints:
     """Saves in the background, keeps the newest few, and restores onto any mesh."""
 
     def __init__(self, folder: epath.Path, keep: int) -> None:
-        orbax_noise.silence()
+        _silence_echoes()
         self._folder, self._keep = folder, keep
         self._saver = ocp.AsyncCheckpointer(
             ocp.CompositeCheckpointHandler(),
@@ -76,7 +77,7 @@ class Checkpoints:
 
     def restore(self, shapes: State) -> tuple[State, Weights, Progress] | None:
         """The newest checkpoint that is whole. Newer ones are removed only once it has opened."""
-        steps = hosts.on_leader(lambda: saved_steps(self._folder))
+        steps = hosts.on_leader(saved_steps, self._folder)
         restored, damaged = None, {}
         for step in steps:
             try:
@@ -91,7 +92,7 @@ class Checkpoints:
             )
         for newer, reason in damaged.items():
             _logger.warning(
-                "%s is damaged (%s). Resuming from step %d.", self._folder / str(newer), reason, step
+                "%s/%d is damaged (%s). Resuming from step %d.", self._folder, newer, reason, step
             )
         self._steps = [step for step in steps if step not in damaged]
         hosts.on_leader(self._clear_up)
@@ -168,6 +169,29 @@ def _damage_shared(path: epath.Path) -> Iterator[None]:
                 "Then run the same command."
             )
         raise _Damaged(reason)
+
+
+@functools.cache
+def _silence_echoes() -> None:
+    """`Checkpoints` reports a failure once, and Orbax would log it again from each of its threads.
+
+    It then closes its event loop on TensorStore's other reads and writes, and each of those complains when it
+    ends. That can be much later, so the filters stay.
+    """
+    earlier_hook = sys.unraisablehook
+
+    def is_news(record: logging.LogRecord) -> bool:
+        text = f"{record.pathname} {record.msg}"
+        return record.levelno < logging.ERROR or not ("/orbax/" in text or "source locations=" in text)
+
+    def hook(unraisable: Any) -> None:
+        trace = unraisable.exc_traceback  # TensorStore's callbacks come from C++, so theirs begin in asyncio.
+        if not (trace and trace.tb_frame.f_code.co_name.endswith("call_soon_threadsafe")):
+            earlier_hook(unraisable)
+
+    sys.unraisablehook = hook
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(is_news)
 
 
 def _names(state: State) -> list[str]:

@@ -23,7 +23,8 @@ def test_the_wheel_holds_the_configs_the_model_and_the_page(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         sizes = {file.filename: file.file_size for file in wheel.filelist}
-    assert {"reformer_jax/report/page.js", "reformer_jax/pretrained/README.md"} <= sizes.keys()
+    assets = [path for path in ROOT.glob("reformer_jax/*/*") if path.is_file() and path.suffix != ".pyc"]
+    assert {path.relative_to(ROOT).as_posix() for path in assets} <= sizes.keys()
     models = [size for name, size in sizes.items() if name.endswith("weights.safetensors")]
     assert len(models) == 2 and sum(models) <= 30e6
     program = (
