@@ -136,7 +136,7 @@ def _is_device(path: epath.PathLike) -> bool:
 
 
 @contextlib.contextmanager
-def claimed(path: epath.PathLike, *, wait: float = 0, scratch: Path | None = None) -> Iterator[Path]:
+def claimed(path: epath.PathLike, *, wait: float = 0) -> Iterator[Path]:
     """Holds `path` against other writers, and gives an empty folder whose files can be published onto it.
 
     The lock ends with its process, and the next writer clears what a killed one left. A bucket is not locked.
@@ -147,7 +147,7 @@ def claimed(path: epath.PathLike, *, wait: float = 0, scratch: Path | None = Non
         return
     local = Path(_real(path))
     # On the same disk, so that publishing is renaming. A folder may be a disk of its own.
-    scratch = scratch or (local / ".writing" if local.is_dir() else local.with_name(f".{local.name}.writing"))
+    scratch = local / ".writing" if local.is_dir() else local.with_name(f".{local.name}.writing")
     refusal = f"another run is writing {path}. Wait for it, or give each its own output."
     # A name of its own, so that a writer which was suspended and replaced cannot publish its successor's files.
     stage = scratch / f"files-{uuid.uuid4().hex}"
