@@ -9,7 +9,7 @@ import math
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from reformer_jax.errors import UserError
 
@@ -128,9 +128,9 @@ class Recipe:
         size, cell = (self.size, _CELL) if network == "detr" else (self.size * _DINOV2_SCALE, _DINOV2_CELL)
         return round(size * root / cell) * cell, round(size / root / cell) * cell
 
-    def flags(self) -> list[str]:
-        words = ["--features", self.features] + ["--detector", self.detector] * (self.detector != "detr")
-        return words + ["--size", str(self.size)] * (self.size != DEFAULT_SIZE)
+    def options(self) -> dict[str, object]:
+        size = self.owl_vit_size if self.detector == "owl-vit" else self.size
+        return {"features": self.features, "detector": self.detector, "size": size}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,10 +189,9 @@ class BottomUpRecipe:
 
     def __str__(self) -> str:
         source = f"faster-rcnn/v{_VERSION}/size={self.size}/weights={self.digests['faster-rcnn']}"
-        source += f";boxes={self.rule.regions}:{self.rule.overlap}" + ":refined" * self.rule.refine
-        return (
-            source + ";named" * bool(self.named) + f";classes={','.join(self.classes)}" * bool(self.classes)
-        )
+        source += f";boxes={self.rule.regions}:{self.rule.overlap}{':refined' if self.rule.refine else ''}"
+        source += ";named" if self.named else ""
+        return source + (f";classes={','.join(self.classes)}" if self.classes else "")
 
     @classmethod
     def parse(cls, feature_source: str | None) -> "BottomUpRecipe | None":
@@ -208,26 +207,50 @@ class BottomUpRecipe:
             {"faster-rcnn": match["digest"]},
         )
 
-    def flags(self) -> list[str]:
-        rule, usual = self.rule, RegionRule()
-        words = ["--detector", "faster-rcnn"] + ["--size", str(self.size)] * (self.size != BOTTOM_UP_SIZE)
-        words += ["--regions", rule.regions] * (rule.regions != usual.regions)
-        words += ["--overlap", str(rule.overlap)] * (rule.overlap != usual.overlap)
-        return words + ["--refine"] * rule.refine
+    def options(self) -> dict[str, object]:
+        rule = {"regions": self.rule.regions, "overlap": self.rule.overlap, "refine": self.rule.refine}
+        return {"detector": "faster-rcnn", "size": self.size, **rule}
 
 
-def parse_source(feature_source: str | None) -> Recipe | BottomUpRecipe:
+AnyRecipe = Recipe | BottomUpRecipe
+
+
+def recipe_for(
+    detector: Any = "detr",
+    features: Features | None = None,
+    size: int | None = None,
+    regions: int | str | None = None,
+    overlap: float | None = None,
+    refine: bool | None = None,
+) -> AnyRecipe:
+    """From the options of `Detector`."""
+    if detector == "faster-rcnn":
+        if features is not None:
+            raise UserError(f"faster-rcnn has features of its own. Leave out features = {features!r}.")
+        return BottomUpRecipe(
+            BOTTOM_UP_SIZE if size is None else size, RegionRule.of(regions, overlap, refine)
+        )
+    if refine or regions is not None or overlap is not None:
+        raise UserError(f"regions, overlap and refine are for faster-rcnn, not {detector}. Leave them out.")
+    sizes: dict[str, Any] = (
+        {} if size is None else {"owl_vit_size" if detector == "owl-vit" else "size": size}
+    )
+    return Recipe("detr" if features is None else features, detector, **sizes)
+
+
+def parse_source(feature_source: str | None) -> AnyRecipe:
     """The recipe that makes features of that name, or a `UserError` that says why there is none."""
     return BottomUpRecipe.parse(feature_source) or Recipe.parse(feature_source)
 
 
 def same_features(first: str | None, second: str | None) -> bool:
-    """Whether two sources may be one extractor, whatever found their boxes. An unnamed one may.
+    """Whether two sources may be one extractor, whatever found their boxes.
 
+    An unnamed one may be any but DETR, DINOv2 or SigLIP, whose features always carry their name.
     Faster R-CNN at Caffe's size counts as the extractor of the published bottom-up features.
     """
     if not first or not second:
-        return True
+        return not _SOURCE.fullmatch(first or second or "")
     first, second = sorted(source.split(";boxes=")[0] for source in (first, second))
     port = f"faster-rcnn/v{_VERSION}/size={BOTTOM_UP_SIZE}/"
     return first == second or (first == BOTTOM_UP and second.startswith(port))
@@ -239,8 +262,12 @@ def extract_command(feature_source: str | None) -> str | None:
         recipe = parse_source(feature_source)
     except UserError:
         return None
-    classes = ["--classes", ",".join(recipe.classes)] * bool(recipe.classes)
-    return shlex.join(["reformer-jax", "extract", *recipe.flags(), *classes])
+    words, options = ["reformer-jax", "extract"], recipe.options()
+    usual = recipe_for(options["detector"]).options() | {"detector": "detr", "features": None}
+    for name, value in (options | {"classes": ",".join(recipe.classes)}).items():
+        if value and value != usual.get(name):
+            words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
+    return shlex.join(words)
 
 
 def _check_size(size: int) -> None:

@@ -2,11 +2,9 @@
 
 import dataclasses
 import difflib
-import functools
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,13 +12,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from PIL import Image
 
-from reformer_jax.detector.network import compiled
-from reformer_jax.detector.networks.checkpoint import FASTER_RCNN
-from reformer_jax.detector.networks.faster_rcnn import BOXES_AT_ONCE, STRIDE, FasterRcnn, Regions
-from reformer_jax.detector.networks.weights import Checkpoint, Folder, announce_downloads
+from reformer_jax.detector.network import compiled, in_groups
+from reformer_jax.detector.networks.faster_rcnn import BOXES_AT_ONCE, STRIDE, FasterRcnn, Proposals
+from reformer_jax.detector.networks.weights import FASTER_RCNN, Checkpoint, Folder, announce_downloads
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import NAMES_VARIABLE, BottomUpRecipe
 from reformer_jax.formats.parsing.piece import read_names
+from reformer_jax.runtime.files import local_path
 from reformer_jax.scene import Scene, name_key
 
 NAMES_FILE = "objects_vocab.txt"
@@ -31,7 +29,7 @@ _NAMES_REMEDY = (
 _BGR_MEAN = np.array([102.9801, 115.9465, 122.7717], np.float32)
 _LONGEST = 1000 / 600  # The long side's limit, in short sides.
 
-Picture = tuple[Float[np.ndarray, "height width 3"], Int[np.ndarray, " 2"]]  # A canvas, and the size on it.
+Canvas = tuple[Float[np.ndarray, "height width 3"], Int[np.ndarray, " 2"]]  # With the picture's size.
 
 logger = logging.getLogger(__name__)
 
@@ -68,41 +66,28 @@ class BottomUp:
             compiled(self.network, method) for method in ("__call__", "maxima", "describe")
         )
         self.checkpoints = {"faster-rcnn": checkpoint}
-        self.recipe = dataclasses.replace(
-            recipe, named=bool(names), digests={"faster-rcnn": checkpoint.digest}
-        )
+        digests = {"faster-rcnn": checkpoint.digest}
+        self.recipe = dataclasses.replace(recipe, named=bool(names), digests=digests)
 
-    def prepare(self, image: Image.Image, detects: bool) -> Picture:
+    def prepare(self, image: Image.Image, detects: bool) -> Canvas:
         return on_canvas(image, self.recipe.size)
 
-    def scenes(
-        self, prepared: list[tuple[Scene, Picture]], detects: bool, batch_size: int
-    ) -> Iterator[Scene]:
+    def scenes(self, prepared: list[tuple[Scene, Canvas]], detects: bool, batch_size: int) -> Iterator[Scene]:
         for scene, (canvas, size) in prepared:
             if detects:
                 regions, count = jax.device_get(self._detect(canvas, size))
-                regions = Regions(*(field[:count] for field in regions))
-                yield self._described(
-                    scene.replace(boxes=_unscaled(regions.boxes, scene, size)), regions, size
-                )
+                regions = Proposals(*(field[:count] for field in regions))
+                boxes = _unscaled(regions.boxes, scene, size)
+                yield self._described(scene.replace(boxes=boxes), regions, size)
             else:
-                yield self._pooled(
-                    scene, functools.partial(self._describe, self._maxima(canvas, size), size), size
-                )
+                yield self._pooled(scene, self._maxima(canvas, size), size)
 
-    def _pooled(
-        self,
-        scene: Scene,
-        describe: Callable[[np.ndarray], Regions],
-        size: np.ndarray,
-        is_truth: bool = False,
-    ) -> Scene:
+    def _pooled(self, scene: Scene, maxima: jax.Array, size: np.ndarray, is_truth: bool = False) -> Scene:
         corner = np.tile(size, 2)
         boxes = (scene.boxes * corner / ([scene.width, scene.height] * 2)).clip(0, corner).astype(np.float32)
-        groups = max(-(-len(boxes) // BOXES_AT_ONCE), 1)  # One shape compiles, however many boxes there are.
-        parts = jax.device_get([describe(some) for some in np.resize(boxes, (groups, BOXES_AT_ONCE, 4))])
+        parts = [self._describe(maxima, size, some) for some in in_groups(boxes, BOXES_AT_ONCE)]
         regions = jax.tree.map(lambda *fields: np.concatenate(fields)[: len(boxes)], *parts)
-        scene = scene.replace(truth=scene.truth and self._pooled(scene.truth, describe, size, is_truth=True))
+        scene = scene.replace(truth=scene.truth and self._pooled(scene.truth, maxima, size, is_truth=True))
         return self._described(scene, regions, size, is_annotated=is_truth or scene.relations is not None)
 
     def _described(self, scene: Scene, regions: Any, size: np.ndarray, is_annotated: bool = False) -> Scene:
@@ -119,7 +104,7 @@ class BottomUp:
         return ClassifiedScene(**vars(scene) | fields)
 
 
-def on_canvas(image: Image.Image, short_side: int) -> Picture:
+def on_canvas(image: Image.Image, short_side: int) -> Canvas:
     """Scaled as in Caffe, bilinearly with no smoothing, and laid on a lying or a standing canvas."""
     long_side = short_side * _LONGEST
     scale = min(short_side / min(image.size), long_side / max(image.size))
@@ -149,7 +134,7 @@ def _class_names(recipe: BottomUpRecipe, given: Folder, checkpoint: Checkpoint, 
     """The weights hold no names. Without any the classes go by number, as they do in `pack`."""
     if recipe.named is False and not recipe.classes:
         return []
-    path = Path(given).expanduser() if given else checkpoint.path.with_name(NAMES_FILE)
+    path = local_path(given) if given else checkpoint.path.with_name(NAMES_FILE)
     if not given and not path.is_file():
         if recipe.named or recipe.classes:
             raise UserError(f"Faster R-CNN needs the names of its classes for this. {_NAMES_REMEDY}.")
@@ -170,11 +155,3 @@ def _numbers(classes: Sequence[str], names: list[str]) -> Int[np.ndarray, " clas
                 f"Faster R-CNN has no class {name!r}. Use its own names, of which the nearest are: {nearest}."
             )
     return np.array([numbers[name_key(name)] for name in classes])
-
-
-@functools.cache
-def note_difference_from_caffe() -> None:
-    logger.warning(
-        "This model knows Caffe's bottom-up features. Those of photographs come from a port of that detector, "
-        "and are close to Caffe's, not equal."
-    )

@@ -2,25 +2,29 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from PIL import Image
+from scipy.special import expit, logit
 
 from reformer_jax.boxes import VIEW_LABEL, WHOLE_IMAGE, with_views
 from reformer_jax.detector import regions
-from reformer_jax.detector.classes import BEYOND_COCO, COCO, split_classes
-from reformer_jax.detector.extractors import EXTRACTORS
-from reformer_jax.detector.network import Outputs
-from reformer_jax.detector.networks.checkpoint import HUB_MODELS
-from reformer_jax.detector.networks.weights import Checkpoint, Folder, announce_downloads
+from reformer_jax.detector.classes import BEYOND_COCO, COCO, OWL_VIT_FLOOR, split_classes
+from reformer_jax.detector.network import Arrays, BatchedNetwork, compiled, in_groups
+from reformer_jax.detector.networks import detr, dinov2, owl_vit, siglip
+from reformer_jax.detector.networks.weights import HUB_MODELS, Checkpoint, Folder, announce_downloads
+from reformer_jax.detector.regions import Boxes, Features, Guesses
 from reformer_jax.feature_source import Recipe
-from reformer_jax.formats.photos import stretched
+from reformer_jax.runtime.caches import cached_arrays
 from reformer_jax.scene import Scene
 
-Pictures = dict[str, UInt8[np.ndarray, "_ _ 3"]]  # One for each network that runs.
+Pixels = dict[str, UInt8[np.ndarray, "_ _ 3"]]  # For each network that runs.
+
+_MODULES = {"detr": detr.Detr, "dinov2": dinov2.Dinov2, "siglip": siglip.Siglip, "owl-vit": owl_vit.OwlVit}
+_BOXES_AT_ONCE = 32
 
 
 class Combination:
@@ -34,68 +38,118 @@ class Combination:
         folders = dict.fromkeys(recipe.networks) | {recipe.detectors[0]: weights}
         self.checkpoints = {name: Checkpoint(HUB_MODELS[name], folder) for name, folder in folders.items()}
         announce_downloads(self.checkpoints.values())
-        with ThreadPoolExecutor() as threads:  # Reading and hashing release the interpreter's lock.
-            opened = threads.map(lambda name: EXTRACTORS[name](self.checkpoints[name]), self.checkpoints)
-        self._extractors = {extractor.name: extractor for extractor in opened}
-        digests = {name: extractor.digest for name, extractor in self._extractors.items()}
+        with ThreadPoolExecutor() as threads:  # Reading releases the interpreter's lock.
+            self._networks = dict(zip(folders, threads.map(_network, self.checkpoints.values()), strict=True))
+        digests = {name: checkpoint.digest for name, checkpoint in self.checkpoints.items()}
         self.recipe = dataclasses.replace(recipe, digests={**recipe.digests, **digests})
+        self._detr_names = detr.class_names(self.checkpoints["detr"]) if "detr" in recipe.detectors else ()
+        self._classes = _classes_by_detector(recipe, self._detr_names)
 
-    @functools.cached_property
-    def _classes(self) -> dict[str, list[str]]:
-        """What each detector looks for. One with nothing to find is left out."""
-        recipe = self.recipe
-        known = self._extractors["detr"].class_names if "detr" in recipe.detectors else ()
-        known = tuple(name for name in known if name != "N/A")  # The gaps in COCO's ids.
-        wanted = recipe.classes or [*(known or split_classes(COCO)), *BEYOND_COCO]
-        classes = {
-            "detr": [name for name in wanted if name in known],
-            "owl-vit": [name for name in wanted if name not in known],
+    def prepare(self, image: Image.Image, detects: bool) -> Pixels:
+        """Stretched and not padded, so that nothing depends on the rest of a batch."""
+        return {
+            name: np.asarray(image.resize(self._input_size(name, image), Image.Resampling.BICUBIC))
+            for name in self._running(detects)
         }
-        return {name: classes[name] for name in recipe.detectors if classes[name]}
 
-    def prepare(self, image: Image.Image, detects: bool) -> Pictures:
-        sizes = {
-            name: self._extractors[name].input_size(self.recipe, *image.size)
-            for name in self._networks(detects)
-        }
-        return {name: stretched(image, size) for name, size in sizes.items()}
+    def _input_size(self, name: str, image: Image.Image) -> tuple[int, int]:
+        return (self._siglip_size,) * 2 if name == "siglip" else self.recipe.input_size(*image.size, name)
 
-    def scenes(
-        self, prepared: list[tuple[Scene, Pictures]], detects: bool, batch_size: int
-    ) -> Iterator[Scene]:
+    def scenes(self, prepared: list[tuple[Scene, Pixels]], detects: bool, batch_size: int) -> Iterator[Scene]:
         running = {
-            name: self._extractors[name].network([pictures[name] for _, pictures in prepared], batch_size)
-            for name in self._networks(detects)
+            name: self._networks[name]([pixels[name] for _, pixels in prepared], batch_size)
+            for name in self._running(detects)
         }
         for scene, _ in prepared:
             outputs = {name: next(each) for name, each in running.items()}
-            yield self._with_features(self._with_detections(scene, outputs) if detects else scene, outputs)
+            boxed = self._with_detections(scene, outputs) if detects else scene
+            yield self._with_features(boxed, outputs[self.recipe.features])
 
-    def _networks(self, detects: bool) -> list[str]:
+    def _running(self, detects: bool) -> list[str]:
         return list(dict.fromkeys([*(self._classes if detects else ()), self.recipe.features]))
 
-    def _with_detections(self, scene: Scene, outputs: dict[str, Outputs]) -> Scene:
-        guesses = {
-            name: self._extractors[name].guesses(outputs[name], classes)
+    def _with_detections(self, scene: Scene, outputs: dict[str, Arrays]) -> Scene:
+        guesses = [
+            _detr_guesses(outputs[name], classes, self._detr_names)
+            if name == "detr"
+            else _owl_vit_guesses(outputs[name], classes, self._class_embeddings)
             for name, classes in self._classes.items()
-        }
+        ]
         if self.recipe.fills_regions:
-            boxes, labels, scores = guesses["detr"].take(regions.choose_detections(*guesses["detr"]))
+            boxes, labels, scores = guesses[0].take(regions.choose_detections(*guesses[0]))
         else:
-            boxes, labels, scores = regions.distinct_detections(list(guesses.values()))
+            boxes, labels, scores = regions.distinct_detections(guesses)
         if self.recipe.features != "siglip":  # Grass, snow and water are no class of COCO's.
             boxes = np.vstack([WHOLE_IMAGE, boxes])
             labels, scores = np.append(VIEW_LABEL, labels), np.append(1, scores)
         corners = boxes.astype(float) * ([scene.width, scene.height] * 2)
         return scene.replace(boxes=corners.round(2), labels=labels, scores=scores.round(4))
 
-    def _with_features(self, scene: Scene, outputs: dict[str, Outputs]) -> Scene:
-        name = self.recipe.features
-        if name == "siglip":
-            scene = with_views(scene)
-        boxes = scene.boxes / ([scene.width, scene.height] * 2)
-        features = self._extractors[name].features(outputs[name], boxes)
+    def _with_features(self, scene: Scene, outputs: Arrays) -> Scene:
+        scene = with_views(scene) if self.recipe.features == "siglip" else scene
+        features = self._features(outputs, scene.boxes / ([scene.width, scene.height] * 2)).astype(np.float16)
         truth = scene.truth and self._with_features(scene.truth, outputs)
-        return scene.replace(
-            features=features.astype(np.float16), feature_source=str(self.recipe), truth=truth
-        )
+        return scene.replace(features=features, feature_source=str(self.recipe), truth=truth)
+
+    def _features(self, outputs: Arrays, boxes: Boxes) -> Features:
+        if self.recipe.features == "detr":
+            return regions.pool_features(outputs[0], boxes)
+        if self.recipe.features == "dinov2":
+            return regions.pool_tokens(outputs[0], outputs[1], boxes)
+        rows, columns, width = outputs[0].shape
+        patches, groups = outputs[0].reshape(-1, width), in_groups(boxes, _BOXES_AT_ONCE)
+        pooled = [self._siglip_head(patches, regions.cell_shares(some, rows, columns)) for some in groups]
+        return np.concatenate(pooled)[: len(boxes)]
+
+    @functools.cached_property
+    def _siglip_size(self) -> int:
+        return siglip.trained_size(self.checkpoints["siglip"])
+
+    @functools.cached_property
+    def _siglip_head(self) -> Callable[..., Features]:
+        return compiled(siglip.SiglipHead(self.checkpoints["siglip"]))
+
+    @functools.cached_property
+    def _class_embeddings(self) -> Float[np.ndarray, "classes embedding"]:
+        prompts = [f"a photo of a {name}" for name in self._classes["owl-vit"]]
+        return embed_prompts(self.checkpoints["owl-vit"], prompts)
+
+
+def _network(checkpoint: Checkpoint) -> BatchedNetwork:
+    return BatchedNetwork(_MODULES[checkpoint.model.key](checkpoint))
+
+
+def _classes_by_detector(recipe: Recipe, detr_names: Sequence[str]) -> dict[str, list[str]]:
+    """What each looks for. One with nothing to find is left out."""
+    known = [name for name in detr_names if name != "N/A"]  # The gaps in COCO's ids.
+    wanted = recipe.classes or [*(known or split_classes(COCO)), *BEYOND_COCO]
+    classes = {
+        "detr": [name for name in wanted if name in known],
+        "owl-vit": [name for name in wanted if name not in known],
+    }
+    return {name: classes[name] for name in recipe.detectors if classes[name]}
+
+
+def _detr_guesses(outputs: Arrays, classes: Sequence[str], names: Sequence[str]) -> Guesses:
+    _, probabilities, boxes = outputs
+    probabilities = np.where(np.isin(names, classes), probabilities[:, :-1], -1)
+    return Guesses(boxes.clip(0, 1), np.array(names)[probabilities.argmax(1)], probabilities.max(1))
+
+
+def _owl_vit_guesses(outputs: Arrays, classes: Sequence[str], class_embeddings: np.ndarray) -> Guesses:
+    """Scores are shifted so that each class's floor becomes `regions.FLOOR`, and compare with DETR's."""
+    embeddings, biases, boxes = outputs
+    logits = embeddings @ class_embeddings.T + biases
+    best, floors = logits.argmax(1), [BEYOND_COCO.get(name, OWL_VIT_FLOOR) for name in classes]
+    scores = expit(logits.max(1) - logit(floors)[best] + logit(regions.FLOOR))
+    return regions.without_nested(Guesses(boxes.clip(0, 1), np.array(classes)[best], scores))
+
+
+def embed_prompts(checkpoint: Checkpoint, prompts: list[str]) -> Float[np.ndarray, "prompts embedding"]:
+    """Kept on disk, which spares later runs OWL-ViT's text tower."""
+
+    def run() -> dict[str, np.ndarray]:
+        tokens = owl_vit.tokenize(checkpoint, prompts)
+        return {"names": np.asarray(compiled(owl_vit.OwlVitText(checkpoint))(tokens))}
+
+    return cached_arrays("classes", [checkpoint.digest, prompts], run)["names"]

@@ -1,6 +1,7 @@
 """A network as one compiled function, run over images of a few sizes."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, UInt8
+from jaxtyping import Array, Float, UInt8
 
-Outputs = tuple[np.ndarray, ...]  # What a network returns, for one image.
+Arrays = tuple[np.ndarray, ...]  # What a network returns, for one image.
 
 
 def compiled(module: nnx.Module, method: str = "__call__") -> functools.partial[Any]:
@@ -26,13 +27,16 @@ def compiled(module: nnx.Module, method: str = "__call__") -> functools.partial[
     return functools.partial(jax.jit(forward), jax.device_put(weights))
 
 
-class Network:
+def in_groups(boxes: Float[np.ndarray, "boxes 4"], size: int) -> Float[np.ndarray, "groups size 4"]:
+    """Filled up with repeats, so that one shape compiles however many boxes there are."""
+    return np.resize(boxes, (max(math.ceil(len(boxes) / size), 1), size, 4))
+
+
+class BatchedNetwork:
     def __init__(self, module: nnx.Module) -> None:
         self._forward = compiled(module)
 
-    def __call__(
-        self, images: Sequence[UInt8[np.ndarray, "_ _ 3"]], batch_size: int = 1
-    ) -> Iterator[Outputs]:
+    def __call__(self, images: Sequence[UInt8[np.ndarray, "_ _ 3"]], batch_size: int = 1) -> Iterator[Arrays]:
         """The outputs for each image, in order. Each size compiles for `batch_size` and for 1 at most.
 
         It returns while the device works, so that the next network can be traced meanwhile.
@@ -48,7 +52,7 @@ class Network:
         return _in_order(running)
 
 
-def _in_order(running: list[tuple[list[int], tuple[Array, ...]]]) -> Iterator[Outputs]:
+def _in_order(running: list[tuple[list[int], tuple[Array, ...]]]) -> Iterator[Arrays]:
     outputs = {
         index: tuple(rows)
         for batch, arrays in running

@@ -2,36 +2,32 @@
 
 import dataclasses
 import itertools
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Literal
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from reformer_jax.detector.bottom_up import BottomUp, note_difference_from_caffe
+from reformer_jax.detector.bottom_up import BottomUp
 from reformer_jax.detector.classes import split_classes
 from reformer_jax.detector.combination import Combination
 from reformer_jax.detector.networks.weights import Folder
 from reformer_jax.errors import UserError
-from reformer_jax.feature_source import (
-    BOTTOM_UP,
-    BOTTOM_UP_SIZE,
-    BottomUpRecipe,
-    Detectors,
-    Features,
-    Recipe,
-    RegionRule,
-    parse_source,
-)
+from reformer_jax.feature_source import BOTTOM_UP, AnyRecipe, Features, Recipe, parse_source, recipe_for
 from reformer_jax.formats.photos import Photo, photo_id, read_photo
 from reformer_jax.scene import Scene
 
 OnError = Callable[[UserError], object] | None
+Pairs = Iterable[tuple[Photo, Scene | None]]
+Classes = str | Sequence[str] | None
 
 _BATCHES_READ_AHEAD = 8
 _READERS = 4
+
+logger = logging.getLogger(__name__)
 
 
 class Detector:
@@ -44,7 +40,7 @@ class Detector:
             For Faster R-CNN it is the short side, 600.
         features: "detr", the default, pools 2,048 numbers a box from DETR's own ResNet; "dinov2" and
             "siglip" pool 768. Faster R-CNN has features of its own.
-        detector: With "detr+owl-vit", OWL-ViT looks only for what DETR does not know.
+        detector: "detr", "owl-vit", "faster-rcnn", or "detr+owl-vit", where OWL-ViT adds what DETR lacks.
         classes: What to look for. Names that DETR does not know bring in OWL-ViT.
         regions: How many boxes Faster R-CNN keeps: a count such as 36, the default, a range such as
             "10-100", or "paper" for ReFormer's "10-50".
@@ -59,39 +55,21 @@ class Detector:
         *,
         size: int | None = None,
         features: Features | None = None,
-        detector: Detectors | Literal["faster-rcnn"] = "detr",
-        classes: str | Sequence[str] | None = None,
+        detector: str = "detr",
+        classes: Classes = None,
         regions: int | str | None = None,
         overlap: float | None = None,
         refine: bool | None = None,
         labels: Folder = None,
     ) -> None:
-        recipe: Recipe | BottomUpRecipe
-        if detector == "faster-rcnn":
-            if features is not None:
-                raise UserError(f"faster-rcnn has features of its own. Leave out features = {features!r}.")
-            recipe = BottomUpRecipe(
-                BOTTOM_UP_SIZE if size is None else size, RegionRule.of(regions, overlap, refine)
-            )
-        elif refine or any(option is not None for option in (regions, overlap, labels)):
-            raise UserError(
-                f"regions, overlap, refine and labels are for faster-rcnn, not {detector}. Leave them out."
-            )
-        else:
-            sizes: dict[str, Any] = (
-                {} if size is None else {"owl_vit_size" if detector == "owl-vit" else "size": size}
-            )
-            recipe = Recipe("detr" if features is None else features, detector, **sizes)
-        self._open(recipe, weights, classes, labels)
+        if labels is not None and detector != "faster-rcnn":
+            raise UserError(f"labels are for faster-rcnn, not {detector}. Leave them out.")
+        self._open(recipe_for(detector, features, size, regions, overlap, refine), weights, classes, labels)
 
     @classmethod
     def from_source(
-        cls,
-        feature_source: str | None,
-        weights: Folder = None,
-        *,
-        classes: str | Sequence[str] | None = None,
-    ) -> "Detector":
+        cls, feature_source: str | None, weights: Folder = None, *, classes: Classes = None
+    ) -> Self:
         """The detector that made the features of that name, or a `UserError` that says why there is none.
 
         For "bottom-up" that is Faster R-CNN, with 36 regions.
@@ -106,16 +84,13 @@ class Detector:
                     f"with the right ones in {file.model.variable}."
                 )
         if feature_source == BOTTOM_UP:
-            note_difference_from_caffe()
+            logger.warning(
+                "This model knows Caffe's bottom-up features. Those of photographs come from a port of that "
+                "detector, and are close to Caffe's, not equal."
+            )
         return detector
 
-    def _open(
-        self,
-        recipe: Recipe | BottomUpRecipe,
-        weights: Folder,
-        classes: str | Sequence[str] | None,
-        labels: Folder = None,
-    ) -> None:
+    def _open(self, recipe: AnyRecipe, weights: Folder, classes: Classes, labels: Folder = None) -> None:
         if classes is not None:
             recipe = dataclasses.replace(recipe, classes=split_classes(classes))
         self._networks = (
@@ -148,13 +123,7 @@ class Detector:
         """
         return self._run(pairs, False, on_error, batch_size)
 
-    def _run(
-        self,
-        pairs: Iterable[tuple[Photo, Scene | None]],
-        detects: bool,
-        on_error: OnError,
-        batch_size: int | None,
-    ) -> Iterator[Scene]:
+    def _run(self, pairs: Pairs, detects: bool, on_error: OnError, batch_size: int | None) -> Iterator[Scene]:
         """Reads photographs ahead in threads, and hands the readable ones to the networks."""
         if batch_size is None:
             batch_size = 1 if jax.default_backend() == "cpu" else 16  # Larger is no quicker on a CPU.

@@ -6,21 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from reformer_jax.boxes import VIEW_LABEL
-
 Boxes = Float[np.ndarray, "regions 4"]
 Features = Float[np.ndarray, "regions channels"]
 FeatureMap = Float[np.ndarray, "y x channels"]
 
 MIN_REGIONS, MAX_REGIONS = 10, 50
-WHOLE_IMAGE = VIEW_LABEL
 
 _CONFIDENT = 0.5
 # DETR was trained on larger inputs. Most of its middling guesses at a box of a cell or two are wrong.
 _SMALL_AREA, _CONFIDENT_IF_SMALL = 0.01, 0.9
 _DUPLICATE_OVERLAP = 0.7
 _DOUBTFUL_OVERLAP = 0.5
-
 
 # Without doubtful boxes to fill up with: the least score, and the most boxes kept.
 FLOOR = 0.7

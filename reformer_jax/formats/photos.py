@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps
 
 from reformer_jax.errors import UserError
@@ -194,8 +193,3 @@ def _upright(image: Image.Image, original: Image.Image) -> Image.Image:
         ImageOps.exif_transpose(image, in_place=True)
     image.info = {}
     return image
-
-
-def stretched(image: Image.Image, size: tuple[int, int]) -> UInt8[np.ndarray, "height width 3"]:
-    """With no padding, nothing depends on the rest of a batch."""
-    return np.asarray(image.resize(size, Image.Resampling.BICUBIC))

@@ -2,8 +2,7 @@ import pytest
 
 from reformer_jax import UserError
 from reformer_jax.detector import Detector
-from reformer_jax.detector.networks.checkpoint import DETR, DINOV2, FASTER_RCNN, OWL_VIT, SIGLIP
-from reformer_jax.detector.networks.weights import Checkpoint
+from reformer_jax.detector.networks.weights import DETR, DINOV2, FASTER_RCNN, OWL_VIT, SIGLIP, Checkpoint
 from tests.detector import random_faster_rcnn, tiny_clip, tiny_detr, tiny_dinov2
 
 

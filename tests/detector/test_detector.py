@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from reformer_jax import Scene, UserError
-from reformer_jax.detector import DEFAULT_SOURCE, WHOLE_IMAGE, Detector
-from reformer_jax.feature_source import Recipe
+from reformer_jax.detector import Detector
+from reformer_jax.feature_source import DEFAULT_SOURCE, Recipe
 from tests.detector import tiny_detr
 from tests.detector.tiny_detr import picture
 
@@ -21,7 +21,7 @@ def test_scene_has_the_whole_image_then_detections(detector, size):
     assert (scene.id, scene.width, scene.height, scene.feature_source) == (0, *size, detector.feature_source)
     assert 10 <= len(scene.boxes) <= 50
     assert scene.features.shape == (len(scene.boxes), tiny_detr.CHANNELS)
-    assert (scene.labels[0], scene.boxes[0].tolist()) == (WHOLE_IMAGE, [0, 0, *size])
+    assert (scene.labels[0], scene.boxes[0].tolist()) == ("scene", [0, 0, *size])
     assert set(scene.labels[1:]) <= set(tiny_detr.CLASSES) - {"N/A"}
     assert (np.diff(scene.scores) <= 0).all()
     assert ((scene.boxes >= 0) & (scene.boxes <= size * 2)).all()

@@ -5,10 +5,9 @@ import pytest
 
 from reformer_jax import Scene, UserError
 from reformer_jax.detector import Detector
-from reformer_jax.detector.network import Network
-from reformer_jax.detector.networks.checkpoint import DINOV2
+from reformer_jax.detector.network import BatchedNetwork
 from reformer_jax.detector.networks.dinov2 import Dinov2
-from reformer_jax.detector.networks.weights import Checkpoint
+from reformer_jax.detector.networks.weights import DINOV2, Checkpoint
 from tests.detector import tiny_dinov2
 from tests.detector.tiny_detr import picture
 
@@ -33,7 +32,7 @@ pytestmark = pytest.mark.usefixtures("tiny_dinov2_weights")
 
 
 def summary(checkpoint):
-    ((patches, class_token),) = Network(Dinov2(checkpoint))([np.asarray(picture(0, 98, 56))])
+    ((patches, class_token),) = BatchedNetwork(Dinov2(checkpoint))([np.asarray(picture(0, 98, 56))])
     return np.vstack([class_token, *patches])[::7, :5]
 
 

@@ -9,9 +9,8 @@ from reformer_jax import Scene, UserError, cli
 from reformer_jax.detector import Detector
 from reformer_jax.feature_source import extract_command
 from reformer_jax.formats.scene_file import read_scenes, write_scenes
-from reformer_jax.runtime import caches
+from reformer_jax.runtime import caches, outputs
 from reformer_jax.tools.extract import extract
-from reformer_jax.tools.journal import open_journal
 from tests.detector.tiny_detr import picture
 
 
@@ -52,7 +51,7 @@ def test_command_names_a_damaged_file_and_goes_on(command, photos, out, capsys):
     assert command(photos[0].parent) == 2
     assert [scene.id for scene in read_scenes(out)] == [photo.name for photo in photos if photo != photos[2]]
     printed = capsys.readouterr()
-    assert f"{photos[2]} is damaged" in printed.err and "8/8" in printed.err and not printed.out
+    assert f"{photos[2]} is damaged" in printed.err and "skipped 1" in printed.err and not printed.out
 
 
 def test_command_pools_a_graphs_boxes_and_keeps_the_rest(command, detector, photos, out, tmp_path, capsys):
@@ -123,12 +122,12 @@ def test_resuming_with_other_settings_is_refused(detector, tiny_weights, photos,
 def test_lost_features_are_noticed(detector, photos, out):
     extract(detector, photos[:1], out)
     shutil.rmtree(f"{out}.features")
-    with pytest.raises(UserError, match="changed after extract ran"):
+    with pytest.raises(UserError, match="are gone"):
         extract(detector, photos, out)
 
 
 def test_two_runs_cannot_share_a_file(detector, photos, out):
-    with open_journal(out, detector.feature_source), pytest.raises(UserError, match="another run"):
+    with outputs.claimed(out), pytest.raises(UserError, match="another run"):
         extract(detector, photos, out)
 
 

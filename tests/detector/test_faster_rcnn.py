@@ -14,8 +14,7 @@ from reformer_jax import Scene, UserError, cli
 from reformer_jax.detector import Detector
 from reformer_jax.detector.bottom_up import on_canvas
 from reformer_jax.detector.network import compiled
-from reformer_jax.detector.networks.checkpoint import FASTER_RCNN
-from reformer_jax.detector.networks.weights import Checkpoint
+from reformer_jax.detector.networks.weights import FASTER_RCNN, Checkpoint
 from reformer_jax.feature_source import NAMES_VARIABLE, extract_command, parse_source, same_features
 from reformer_jax.formats.scene_file import read_scenes
 from reformer_jax.tools.extract import extract

@@ -8,11 +8,11 @@ import pytest
 import safetensors.numpy
 
 from reformer_jax import UserError
-from reformer_jax.detector import DEFAULT_SOURCE, Detector
-from reformer_jax.detector.network import Network
-from reformer_jax.detector.networks.checkpoint import DETR
-from reformer_jax.detector.networks.detr import Detr
-from reformer_jax.detector.networks.weights import Checkpoint
+from reformer_jax.detector import Detector
+from reformer_jax.detector.network import BatchedNetwork
+from reformer_jax.detector.networks.detr import Detr, class_names
+from reformer_jax.detector.networks.weights import DETR, Checkpoint
+from reformer_jax.feature_source import DEFAULT_SOURCE
 from tests.detector import tiny_detr
 
 # From DetrForObjectDetection of Transformers 5.27.1, on `tiny_detr.picture()`. A row for every 20th query:
@@ -32,7 +32,7 @@ REAL_BY_TRANSFORMERS = [
 
 
 def summary(checkpoint):
-    ((_, probabilities, boxes),) = Network(Detr(checkpoint))([np.asarray(tiny_detr.picture())])
+    ((_, probabilities, boxes),) = BatchedNetwork(Detr(checkpoint))([np.asarray(tiny_detr.picture())])
     return np.hstack([boxes, probabilities[:, [1, -1]]])[::20]
 
 
@@ -81,7 +81,7 @@ def test_hub_is_asked_only_for_what_is_not_cached(tiny_weights, monkeypatch):
     monkeypatch.setattr(
         huggingface_hub, "try_to_load_from_cache", lambda _, name, **__: str(tiny_weights / name)
     )
-    assert list(Detr(Checkpoint(DETR)).class_names) == tiny_detr.CLASSES
+    assert list(class_names(Checkpoint(DETR))) == tiny_detr.CLASSES
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     with pytest.raises(UserError, match=f"could not download.*{DETR.variable}"):
         Detr(Checkpoint(DETR))

@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 from reformer_jax import UserError
 from reformer_jax.boxes import iou
 from reformer_jax.detector import Detector, regions
-from reformer_jax.detector.extractors import OwlVitExtractor
+from reformer_jax.detector.combination import embed_prompts
+from reformer_jax.detector.network import BatchedNetwork
 from reformer_jax.detector.networks import weights as hub
-from reformer_jax.detector.networks.checkpoint import DETR, OWL_VIT, SIGLIP
+from reformer_jax.detector.networks.owl_vit import OwlVit
+from reformer_jax.detector.networks.weights import DETR, OWL_VIT, SIGLIP
 from reformer_jax.feature_source import Recipe
 from tests.detector.tiny_detr import picture
 
@@ -27,8 +29,8 @@ REAL_BY_TRANSFORMERS = [
 
 
 def summary(owl):
-    ((embeddings, biases, corners),) = owl.network([np.asarray(picture(0, 96, 96))])
-    logits = embeddings @ owl.embeddings(("Zebra", "red  kite")).T + biases
+    ((embeddings, biases, corners),) = BatchedNetwork(OwlVit(owl))([np.asarray(picture(0, 96, 96))])
+    logits = embeddings @ embed_prompts(owl, ["a photo of a Zebra", "a photo of a red  kite"]).T + biases
     starts, ends = np.split(corners, 2, axis=1)
     return np.hstack([logits, (starts + ends) / 2, ends - starts])[[0, 5, 7]]
 
@@ -38,14 +40,12 @@ def guesses(*rows):
 
 
 def test_tiny_weights_match_transformers(tiny_networks):
-    np.testing.assert_allclose(
-        summary(OwlVitExtractor(hub.Checkpoint(OWL_VIT))), TINY_BY_TRANSFORMERS, atol=3e-5
-    )
+    np.testing.assert_allclose(summary(hub.Checkpoint(OWL_VIT)), TINY_BY_TRANSFORMERS, atol=3e-5)
 
 
 def test_real_weights_match_transformers():
     try:
-        owl = OwlVitExtractor(hub.Checkpoint(OWL_VIT))
+        (owl := hub.Checkpoint(OWL_VIT)).file("model.safetensors")
     except UserError as error:
         pytest.skip(f"needs OWL-ViT's weights: {error}")
     np.testing.assert_allclose(summary(owl), REAL_BY_TRANSFORMERS, atol=1e-3)

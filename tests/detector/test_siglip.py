@@ -7,8 +7,7 @@ import pytest
 from reformer_jax import Scene, UserError, cli, load
 from reformer_jax.boxes import is_view
 from reformer_jax.detector import Detector
-from reformer_jax.detector.networks.checkpoint import SIGLIP
-from reformer_jax.detector.networks.weights import Checkpoint
+from reformer_jax.detector.networks.weights import SIGLIP, Checkpoint
 from reformer_jax.feature_source import extract_command, same_features
 from reformer_jax.formats.scene_file import read_scenes
 from reformer_jax.inference.folder import load_model, save_model

@@ -5,8 +5,8 @@ import dataclasses
 import pytest
 
 from reformer_jax import UserError, load
-from reformer_jax.detector import Detector, bottom_up
-from reformer_jax.detector.networks.checkpoint import DETR, DINOV2, FASTER_RCNN
+from reformer_jax.detector import Detector
+from reformer_jax.detector.networks.weights import DETR, DINOV2, FASTER_RCNN
 from reformer_jax.formats.parsing.report import MAX_BOXES
 from reformer_jax.inference.folder import load_model, save_model
 from reformer_jax.inference.photographs import detector_for
@@ -46,15 +46,14 @@ def test_a_model_of_bottom_up_features_takes_photographs_and_says_once_how(
     tiny_run, tiny_faster_rcnn, tmp_path, monkeypatch, said
 ):
     monkeypatch.setenv(FASTER_RCNN.variable, str(tiny_faster_rcnn))
-    bottom_up.note_difference_from_caffe.cache_clear()
     card = dataclasses.replace(
         load_model(tiny_run)[0], feature_dim=random_faster_rcnn.CHANNELS, feature_source="bottom-up"
     )
     save_model(tmp_path, card, tiny.weights(card))
     found = load(tmp_path).describe(picture())
     assert found.caption is not None and set(found.labels) <= set(random_faster_rcnn.CLASSES)
-    assert "/size=600/" in Detector.from_source("bottom-up").feature_source
     assert said.text.count("close to Caffe's, not equal") == 1
+    assert "/size=600/" in Detector.from_source("bottom-up").feature_source
 
 
 def test_the_shipped_model_names_the_options_that_make_its_features(detector):

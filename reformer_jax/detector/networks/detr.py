@@ -66,7 +66,6 @@ class DecoderLayer(EncoderLayer):
 class Detr(nnx.Module):
     def __init__(self, checkpoint: Checkpoint) -> None:
         with checkpoint.config() as config:
-            names = {int(index): name for index, name in config["id2label"].items()}
             if config.get("dilation") or config.get("activation_function", "relu") != "relu":
                 raise ValueError("it has dilation, or no ReLU")
             encoder_heads = checked_heads(config["encoder_attention_heads"], config["d_model"])
@@ -80,7 +79,6 @@ class Detr(nnx.Module):
         self.norm = LayerNorm(model / "decoder.layernorm")
         self.classifier = Linear(tensors / "class_labels_classifier")
         self.to_box = Mlp((tensors / "bbox_predictor.layers").numbered())
-        self.class_names = tuple(names.get(index, "N/A") for index in range(len(self.classifier.kernel) - 1))
 
     def __call__(self, pixels: UInt8[Array, "batch height width 3"]) -> tuple[Array, Array, Array]:
         """The backbone's map, and each query's class probabilities ("no object" last) and corners, as fractions."""
@@ -99,6 +97,12 @@ class Detr(nnx.Module):
             x = layer.feed_forward(layer.cross_attention(x, queries, memory, positions))
         x = self.norm(x)
         return feature_map, nnx.softmax(self.classifier(x)), corners(nnx.sigmoid(self.to_box(x)))
+
+
+def class_names(checkpoint: Checkpoint) -> tuple[str, ...]:
+    count = len(checkpoint.tensors["class_labels_classifier.bias"]) - 1
+    with checkpoint.config() as config:
+        return tuple(config["id2label"].get(str(index), "N/A") for index in range(count))
 
 
 def sine_positions(rows: int, columns: int, width: int) -> Float[np.ndarray, "cells width"]:

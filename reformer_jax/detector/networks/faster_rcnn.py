@@ -31,7 +31,7 @@ Canvas = Float[Array, "height width 3"]
 Size = Int[Array, " 2"]  # Width, then height.
 
 
-class Regions(NamedTuple):
+class Proposals(NamedTuple):
     """What the heads make of some boxes.
 
     Attributes:
@@ -115,7 +115,7 @@ class FasterRcnn(nnx.Module):
         self.to_attribute = Mlp([heads / "fc_attr", heads / "attr_score"])
         self.rule, self.classes = rule, nnx.Variable(classes)
 
-    def __call__(self, canvas: Canvas, size: Size) -> tuple[Regions, Int[Array, ""]]:
+    def __call__(self, canvas: Canvas, size: Size) -> tuple[Proposals, Int[Array, ""]]:
         """The picture's regions, best first, and how many of them the rule keeps."""
         feature_map, inside = self.backbone(canvas, size)
         proposals, is_real = self.proposer(feature_map, inside, size)
@@ -127,13 +127,13 @@ class FasterRcnn(nnx.Module):
         else:
             confidence = suppression.within_classes(regions.boxes, scores, self.rule)
         order, count = suppression.choose(confidence, self.rule)
-        return Regions(*(field[order] for field in regions)), count
+        return Proposals(*(field[order] for field in regions)), count
 
     def maxima(self, canvas: Canvas, size: Size) -> Maxima:
         """All that `describe` needs of a picture."""
         return window_maxima(self.backbone(canvas, size)[0])
 
-    def describe(self, maxima: Maxima, size: Size, boxes: Boxes) -> Regions:
+    def describe(self, maxima: Maxima, size: Size, boxes: Boxes) -> Proposals:
         """The boxes lie within the picture, and their count is a multiple of `BOXES_AT_ONCE`."""
 
         def last_stage(some: Boxes) -> Float[Array, "boxes feature"]:
@@ -150,7 +150,7 @@ class FasterRcnn(nnx.Module):
         refined = _moved(boxes, deltas * jnp.array(_DELTA_UNITS), size)
         with_class = jnp.hstack([features, self.class_embedding[...][logits.argmax(axis=1)]])
         attributes = self.to_attribute(with_class)[:, :-1]  # The last stands for having none.
-        return Regions(boxes, features, labels, refined, nnx.softmax(logits), nnx.softmax(attributes))
+        return Proposals(boxes, features, labels, refined, nnx.softmax(logits), nnx.softmax(attributes))
 
 
 def _conv(tensors: Tensors, stride: int = 1, dilation: int = 1) -> FoldedConv:

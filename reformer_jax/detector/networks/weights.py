@@ -12,14 +12,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import safetensors
 from jaxtyping import Float
 
 from reformer_jax.errors import UserError
+from reformer_jax.feature_source import WEIGHTS_VARIABLES
 from reformer_jax.formats.parsing import safe_pickle
 from reformer_jax.formats.torch_checkpoint import read_state_dict
 from reformer_jax.runtime.caches import cached_arrays
+from reformer_jax.runtime.files import local_path
 
 Folder = str | os.PathLike[str] | None
 
@@ -32,17 +35,31 @@ logger = logging.getLogger(__name__)
 class HubModel:
     """Its files are those of a given folder, or else of the folder named in `variable`, or else the hub's."""
 
+    key: str
     name: str
     revision: str  # Pinned, since models are trained on the features of exactly these weights.
-    variable: str
     megabytes: int
     files: tuple[str, ...] = ("config.json", "model.safetensors")  # The weights come last.
 
     @property
+    def variable(self) -> str:
+        return WEIGHTS_VARIABLES[self.key]
+
+    @property
     def remedy(self) -> str:
-        return (
-            f"Give a folder with the {', '.join(self.files)} of {self.name}, as with {self.variable}=FOLDER"
-        )
+        return f"Name a folder with the {', '.join(self.files)} of {self.name} in {self.variable}"
+
+
+_CLIP_FILES = ("config.json", "vocab.json", "merges.txt", "model.safetensors")
+DETR = HubModel("detr", "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", 167)
+DINOV2 = HubModel("dinov2", "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", 88)
+SIGLIP = HubModel("siglip", "google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed", 813)
+OWL_VIT = HubModel(
+    "owl-vit", "google/owlvit-base-patch32", "cbc355fb364588351c5d51c7f74465e8e7ec6f72", 615, _CLIP_FILES
+)
+# Not pinned. A model's `feature_source` holds the digest of the weights that it needs.
+FASTER_RCNN = HubModel("faster-rcnn", "unc-nlp/frcnn-vg-finetuned", "main", 262, ("pytorch_model.bin",))
+HUB_MODELS = {model.key: model for model in (DETR, DINOV2, SIGLIP, OWL_VIT, FASTER_RCNN)}
 
 
 class Checkpoint:
@@ -54,26 +71,19 @@ class Checkpoint:
     def local(self, name: str) -> Path | None:
         """Where the file is, unless it has yet to be downloaded."""
         if self._folder:
-            return Path(self._folder).expanduser() / name
-
-        import huggingface_hub
-
+            return local_path(self._folder) / name
         cached = huggingface_hub.try_to_load_from_cache(self.model.name, name, revision=self.model.revision)
         return Path(cached) if isinstance(cached, str) else None
 
     def file(self, name: str) -> Path:
         if path := self.local(name):
             return path
-
-        import huggingface_hub
-
-        model = self.model
         try:
-            return Path(huggingface_hub.hf_hub_download(model.name, name, revision=model.revision))
+            return Path(huggingface_hub.hf_hub_download(self.model.name, name, revision=self.model.revision))
         except Exception as error:  # The hub's client raises the errors of whichever HTTP library it has.
+            problem = f"could not download {name} of {self.model.name} ({type(error).__name__})"
             raise UserError(
-                f"could not download {name} of {model.name} ({type(error).__name__}). Check the connection, "
-                f"or copy its {', '.join(model.files)} to a folder and name that in {model.variable}."
+                f"{problem}. Check the connection, or work offline. {self.model.remedy}."
             ) from error
 
     @functools.cached_property
@@ -129,19 +139,15 @@ def _read_pickled(path: Path, remedy: str) -> dict[str, np.ndarray]:
         saved = safe_pickle.loads(path.read_bytes(), _DETECTRON2_TYPES, str(path))
         return {name: np.asarray(array) for name, array in saved["model"].items()}
     except (UserError, LookupError, TypeError, AttributeError) as error:
-        raise UserError(
-            f"{path} is cut off, or holds more than PyTorch's or Detectron2's weights. {remedy}."
-        ) from error
+        problem = "is cut off, or holds more than PyTorch's or Detectron2's weights"
+        raise UserError(f"{path} {problem}. {remedy}.") from error
 
 
 def announce_downloads(checkpoints: Iterable[Checkpoint]) -> None:
     """Says what is about to be fetched. The hub's client then shows each file's progress."""
     if absent := [each.model for each in checkpoints if not each.local(each.model.files[-1])]:
-        logger.info(
-            "Downloading %s MB, once: %s.",
-            f"{sum(model.megabytes for model in absent):,}",
-            ", ".join(f"{model.name} ({model.megabytes} MB)" for model in absent),
-        )
+        parts = ", ".join(f"{model.name} ({model.megabytes} MB)" for model in absent)
+        logger.info("Downloading %s MB, once: %s.", f"{sum(model.megabytes for model in absent):,}", parts)
 
 
 def expect(config: dict[str, Any], **expected: object) -> dict[str, Any]:
