@@ -207,8 +207,7 @@ def _cache() -> Finding:
 def _detectors() -> Finding:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    from reformer_jax.detector.networks.checkpoint import HUB_MODELS
-    from reformer_jax.detector.networks.weights import Checkpoint
+    from reformer_jax.detector.networks.weights import HUB_MODELS, Checkpoint
 
     states = []
     for model in HUB_MODELS.values():
