@@ -49,24 +49,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     with streams.forgiving_stderr():
         _log_to_stderr()
-        return _run(args, unknown)
-
-
-def _run(args: argparse.Namespace, unknown: Sequence[str]) -> int:
-    try:
-        if unknown:
-            raise flags.unknown_flag(unknown[0])
-        status = args.run(args) or 0
-        sys.stdout.flush()
-        return status
-    except BrokenPipeError:  # As under `| head`.
-        streams.discard(sys.stdout)
-        return 141
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+        try:
+            if unknown:
+                raise flags.unknown_flag(unknown[0])
+            status = args.run(args) or 0
+            sys.stdout.flush()
+            return status
+        except BrokenPipeError:  # As under `| head`.
+            streams.discard(sys.stdout)
+            return 141
+        except UserError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2
+        except KeyboardInterrupt:
+            return 130
 
 
 def _expanded(argument: str) -> str:

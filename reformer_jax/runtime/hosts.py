@@ -35,16 +35,11 @@ def joined(
         yield
         return
     _join(coordinator, processes, process_id, detect)
-    with streams.native_output_to_stderr(), _leaving_on_error():
-        if not is_leader():
-            logging.getLogger("reformer_jax").setLevel(logging.ERROR)
-        yield
-
-
-@contextlib.contextmanager
-def _leaving_on_error() -> Iterator[None]:
     try:
-        yield
+        with streams.native_output_to_stderr():
+            if not is_leader():
+                logging.getLogger("reformer_jax").setLevel(logging.ERROR)
+            yield
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         leave(2)
