@@ -5,7 +5,7 @@ import pytest
 import skimage.data
 
 from reformer_jax import Scene, UserError, load
-from reformer_jax.detector.networks.checkpoint import HUB_MODELS
+from reformer_jax.detector.networks.weights import HUB_MODELS
 from reformer_jax.feature_source import Recipe
 from reformer_jax.inference.folder import load_model
 from reformer_jax.inference.readme import readme
