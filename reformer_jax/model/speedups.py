@@ -1,4 +1,4 @@
-"""A CPU's stand-ins for stock operations. They change no equation, and docs/performance.md has each one's gain."""
+"""A CPU's stand-ins for stock operations. They change no equation, and docs/results.md has each one's gain."""
 
 import functools
 import operator
@@ -14,7 +14,6 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from reformer_jax.config import ModelConfig, code_in
-from reformer_jax.model.attention import CrossAttention
 from reformer_jax.model.decoder import Decoder
 from reformer_jax.model.encoder import Encoder
 from reformer_jax.model.layers import Residual
@@ -64,16 +63,12 @@ def is_tuned(decoder: Decoder) -> bool:
     return decoder.dot_general is not lax.dot_general
 
 
-def has_variant(decoder: Decoder) -> bool:
-    return type(decoder.layers[0].cross_attention) is not CrossAttention
-
-
 def token_layers(decoder: Decoder) -> list[Any]:
     """Those whose matmul runs once a pass, on each token by itself. A variant's may do anything, so it has none."""
     layers = []
     for layer in decoder.layers:
         layers += [layer.attention.query_key_value, layer.attention.output]
-        if not has_variant(decoder):
+        if not decoder.has_variant:
             layers += [layer.cross_attention.query, layer.cross_attention.output]
         layers += [layer.feed_forward.expand, layer.feed_forward.contract]
     return [*layers, decoder]

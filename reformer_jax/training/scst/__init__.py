@@ -1,5 +1,7 @@
 """The last stage: self-critical sequence training (Rennie et al. 2017), within one compiled step."""
 
+import functools
+from types import ModuleType
 from typing import Any, cast
 
 import jax.numpy as jnp
@@ -15,24 +17,24 @@ from reformer_jax.model.decoder import Decoder
 from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.inputs import END
 from reformer_jax.model.network import Network
-from reformer_jax.training.scst.fast import Rollout, roll_out
+from reformer_jax.training.scst import fast, policy
 from reformer_jax.training.scst.ngrams import NgramTable
-from reformer_jax.training.scst.policy import advantages, policy_loss, rescore
 from reformer_jax.training.scst.reward import Samples, cider_d, through_end
 from reformer_jax.training.stages.captions import Captions
 from reformer_jax.training.stages.losses import Term, Terms
 
 
 class SelfCritical(Captions):
-    """The second stage, with the policy gradient of a reward in place of L_c.
-
-    Captions are sampled, then scored again in one wide pass for the gradient, which is far quicker than
-    going back through the steps of sampling.
-    """
+    """The second stage, with the policy gradient of a reward in place of L_c. `policy` has the method."""
 
     @property
     def _settings(self) -> ScstConfig:
         return cast(ScstConfig, self.plan.settings)
+
+    @property
+    def method(self) -> policy.Method:
+        scst, buckets = self._settings, self.plan.batching.buckets
+        return policy.Method(scst.samples, scst.baseline == "greedy", scst.decoder_dropout, buckets)
 
     def best_by(self, scores: dict[str, float]) -> float | None:
         """CIDEr-D cannot judge a reward of the user's, so with one the last weights are kept."""
@@ -42,13 +44,14 @@ class SelfCritical(Captions):
         self, network: Network, batch: Batch, constants: Any, rngs: nnx.Rngs
     ) -> tuple[Encoded, Terms]:
         assert batch.references is not None
-        scst = self._settings
+        scst, method = self._settings, self.method
+        path = fast if fast.fits(network.decoder, method) else policy
         encoded = network.encoder(batch.regions, rngs if scst.encoder_dropout else None)
         memory = network.decoder.memory(encoded)
-        explore = self.plan.placement.per_device(self._explore)
+        explore = self.plan.placement.per_device(functools.partial(self._explore, path))
         drawn, rewards = explore(*lax.stop_gradient(((network.decoder, constants), (memory, batch))))
         tokens, reward = through_end(drawn.tokens[:, : scst.samples]), rewards[:, : scst.samples]
-        advantage = advantages(rewards, scst.samples)
+        advantage = policy.advantages(rewards, method)
 
         statistics = {"reward": reward, "advantage": abs(advantage), "length": tokens > END}
         if scst.baseline == "greedy":  # The mean of the others always averages to the reward itself.
@@ -60,29 +63,22 @@ class SelfCritical(Captions):
         # Per token, like L_c, but by the references' mean length, which is known before sampling.
         is_token = batch.references >= 0
         expected_tokens = reward.size * is_token.sum() / jnp.maximum(is_token[..., 0].sum(), 1)
-        if scst.decoder_dropout:
-            again = self.plan.placement.per_device(self._rescore)(network.decoder, (memory, drawn, batch))
-            total = -(advantage * again).sum()
-        else:
-            total = policy_loss(network.decoder, memory, drawn, advantage, self.plan.batching.buckets)
+
+        def rescore(decoder: Decoder, images: tuple[Any, ...]) -> Float[Array, "batch samples"]:
+            return path.rescore(decoder, *images, method)
+
+        # The key of the dropout masks holds the images' seeds, which thus stay on their devices.
+        scoring = self.plan.placement.per_device(rescore) if method.dropout else rescore
+        total = policy.loss(advantage, scoring(network.decoder, (memory, batch.seeds, drawn)))
         return encoded, terms | {"scst_loss": Term(total, expected_tokens)}
 
-    def _rescore(
-        self, decoder: Decoder, images: tuple[Memory, Rollout, Batch]
-    ) -> Float[Array, "batch samples"]:
-        """By device, as the dropout masks are."""
-        memory, drawn, batch = images
-        return rescore(decoder, memory, drawn, self._settings.samples, batch.seeds)
-
     def _explore(
-        self, shared: tuple[Decoder, NgramTable], images: tuple[Memory, Batch]
-    ) -> tuple[Rollout, Float[Array, "batch captions"]]:
+        self, path: ModuleType, shared: tuple[Decoder, NgramTable], images: tuple[Memory, Batch]
+    ) -> tuple[Any, Float[Array, "batch captions"]]:
         """One device's samples with their rewards, and last the greedy caption if that is the baseline."""
         (decoder, table), (memory, batch), scst = shared, images, self._settings
         assert batch.references is not None and batch.seeds is not None
-        drawn = roll_out(
-            decoder, memory, batch.seeds, scst.samples, scst.baseline == "greedy", scst.decoder_dropout
-        )
+        drawn = path.roll_out(decoder, memory, batch.seeds, self.method)
         tokens = through_end(drawn.tokens)
         cider = cider_d(table, tokens, batch.references, batch.references[..., 0] >= 0)
         reward = chosen(scst.reward, lambda samples: samples.cider_d)

@@ -10,8 +10,8 @@ from pycocoevalcap.cider.cider import Cider
 
 from reformer_jax.model.inputs import END
 from reformer_jax.text import tokenize
+from reformer_jax.training.scst.fast import pack
 from reformer_jax.training.scst.ngrams import NgramTable
-from reformer_jax.training.scst.policy import pack
 from reformer_jax.training.scst.reward import cider_d, through_end
 
 compiled_cider = jax.jit(cider_d)
