@@ -17,8 +17,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from reformer_jax.figures import shapes
-from reformer_jax.figures.fonts import families_for
+from reformer_jax.figures import layout
+from reformer_jax.figures.fonts import families_for, shortened, text_width
 from reformer_jax.figures.selection import printable
 
 _GREY = "#98a1b0"
@@ -26,8 +26,8 @@ _LONGEST_LABEL = 150  # CSS pixels.
 _STYLE = {
     "font.size": 10,
     "text.parse_math": False,
-    "text.color": shapes.INK,
-    "axes.labelcolor": shapes.INK,
+    "text.color": layout.INK,
+    "axes.labelcolor": layout.INK,
     "axes.edgecolor": _GREY,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -75,7 +75,7 @@ class Recalls(NamedTuple):
 def histogram(name: str, metric: str, values: Float[np.ndarray, " images"]) -> Chart:
     def draw(figure: Figure) -> None:
         axes = _axes(figure, f"{metric} of an image", "Images")
-        axes.hist(values[~np.isnan(values)], bins=30, color=shapes.COLOURS[0], rwidth=0.9)
+        axes.hist(values[~np.isnan(values)], bins=30, color=layout.COLOURS[0], rwidth=0.9)
 
     return Chart(name, f"{metric} by image", draw)
 
@@ -89,7 +89,7 @@ def differences(
         axes = _axes(figure, f"Difference in {metric} ({(values == 0).sum():,} images tie)", "Images")
         reach = np.nanmax(np.abs(values), initial=1)
         sides = values[values > 0], values[values < 0]
-        for side, colour in zip(sides, shapes.COLOURS, strict=False):
+        for side, colour in zip(sides, layout.COLOURS, strict=False):
             axes.hist(side, bins=40, range=(-reach, reach), color=colour, rwidth=0.9)
         labels = [f"{_label(systems[n])} is better on {len(side):,}" for n, side in enumerate(sides)]
         _legend(figure, [bars[0] for bars in axes.containers], labels)
@@ -131,14 +131,14 @@ def recall_against_frequency(data: Recalls) -> Chart:
 
     def draw(figure: Figure) -> None:
         axes, counts = _axes(figure, f"{data.counted}, times", data.metric), np.maximum(data.counts, 1)
-        for values, colour, marker in zip(data.series.values(), shapes.COLOURS, "ox", strict=False):
+        for values, colour, marker in zip(data.series.values(), layout.COLOURS, "ox", strict=False):
             axes.plot(counts, values, marker, color=colour, markersize=5, alpha=0.8)
         axes.set(xlim=(0.8, reach := 4 * max(counts.max(), 5)), ylim=(-3, 104))
         _logarithmic(axes, "x")
-        taken: list[shapes.Rect] = []
+        taken: list[layout.Rect] = []
         bests = np.max([*data.series.values()], axis=0)
         for text, count, best in zip(map(_label, data.predicates), counts, bests, strict=True):
-            place = shapes.Rect(400 * math.log(count, reach), best, shapes.text_width(text, 9) + 8, 4.5)
+            place = layout.Rect(400 * math.log(count, reach), best, text_width(text, 9) + 8, 4.5)
             if best > 5 and not any(map(place.overlap, taken)):
                 taken.append(place)
                 name = axes.annotate(text, (count, best), (4, 2), textcoords="offset points", size=8)
@@ -163,7 +163,7 @@ def confusions(
         axes, shares = figure.subplots(), 100 * cells / np.maximum(cells.sum(axis=1, keepdims=True), 1)
         axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=100, edgecolors="white", linewidth=0.5)
         for row, column in np.argwhere(shares >= 1):
-            colour = "white" if shares[row, column] > 60 else shapes.INK
+            colour = "white" if shares[row, column] > 60 else layout.INK
             style = {"color": colour, "weight": "bold" if row == column else "normal", "size": 8}
             axes.text(column + 0.5, row + 0.5, f"{shares[row, column]:.0f}", style, ha="center", va="center")
         labels = [*map(_label, predicates), "(another)", "(no pair)"]
@@ -181,7 +181,7 @@ def lengths(sentences: Mapping[str, Sequence[Sequence[str]]]) -> Chart:
     def draw(figure: Figure) -> None:
         axes, sides = _axes(figure, "Words", "Captions, %"), [list(map(len, s)) for s in sentences.values()]
         end = int(max(np.percentile(side, 99.5) for side in sides)) + 2
-        for side, colour in zip(sides, [*shapes.COLOURS[: len(sides) - 1], _GREY], strict=True):
+        for side, colour in zip(sides, [*layout.COLOURS[: len(sides) - 1], _GREY], strict=True):
             axes.plot(100 * np.bincount(side, minlength=end)[:end] / len(side), "o-", c=colour, ms=3.5)
         axes.set_ylim(bottom=0)
         _legend(figure, axes.lines, sentences)
@@ -194,7 +194,7 @@ def vocabulary(words: Mapping[str, collections.Counter[str]]) -> Chart:
 
     def draw(figure: Figure) -> None:
         axes = _axes(figure, "The most used words", "Share of all words written, %")
-        for side, colour in zip(words.values(), [*shapes.COLOURS[: len(words) - 1], _GREY], strict=True):
+        for side, colour in zip(words.values(), [*layout.COLOURS[: len(words) - 1], _GREY], strict=True):
             shares = 100 * np.cumsum(sorted(side.values(), reverse=True)) / max(side.total(), 1)
             axes.plot(np.arange(len(shares)) + 1, shares, color=colour)
         axes.set(xlim=(1, max(10, *map(len, words.values()))), ylim=(0, 101))
@@ -223,7 +223,7 @@ def _side_by_side(bars: Callable[..., object], series: Sequence[Sequence[float]]
     width = 0.8 / len(series)
     for number, values in enumerate(series):
         bars(
-            np.arange(len(values)) - 0.4 + width * (number + 0.5), values, width, color=shapes.COLOURS[number]
+            np.arange(len(values)) - 0.4 + width * (number + 0.5), values, width, color=layout.COLOURS[number]
         )
 
 
@@ -234,4 +234,4 @@ def _legend(figure: Figure, handles: Iterable, labels: Iterable[str]) -> None:
 
 
 def _label(text: str, room: float = 1) -> str:
-    return shapes.shortened(printable(text), 12, room * _LONGEST_LABEL)
+    return shortened(printable(text), 12, room * _LONGEST_LABEL)

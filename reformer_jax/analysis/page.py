@@ -10,8 +10,8 @@ from reformer_jax.analysis.cards import Browser
 from reformer_jax.analysis.sections import Section
 from reformer_jax.analysis.systems import CUTOFF
 from reformer_jax.analysis.tables import as_text
+from reformer_jax.figures.layout import COLOURS
 from reformer_jax.figures.selection import printable
-from reformer_jax.figures.shapes import COLOURS
 
 _KINDS = {"svg": "SVG", "pdf": "PDF", "csv": "CSV", "tex": "LaTeX"}
 _MEDIA = {"svg": "image/svg+xml", "webp": "image/webp"}  # The others are only saved, and need no type.

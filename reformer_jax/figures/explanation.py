@@ -1,8 +1,7 @@
-"""`Explanation`: a prediction, and where the model looked."""
+"""`Explanation`: a prediction and where the model looked, as text, a PNG or a page."""
 
 import dataclasses
 import functools
-import os
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +10,12 @@ from jaxtyping import Float
 from PIL import Image
 
 from reformer_jax.errors import UserError
-from reformer_jax.figures import files, page
+from reformer_jax.figures import page, selection, svg
 from reformer_jax.figures.layout import Figure, lay_out
-from reformer_jax.figures.text import as_text
 from reformer_jax.runtime import outputs
-from reformer_jax.runtime.files import in_bucket
 from reformer_jax.scene import Scene
+
+_PRINTED_RELATIONS = 5
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,26 +40,44 @@ class Explanation:
         """Writes the figure as a `.png`, or as a self-contained `.html` page that shows the attention too."""
         suffix = Path(path).suffix.lower()
         if suffix not in (".png", ".html", ".htm"):
-            raise UserError(f"{os.fspath(path)} has no known format. End its name in .png or .html.")
-        if not in_bucket(path):
-            path = Path(path).expanduser()
-            files.check_output(path)
-        is_png = suffix == ".png"
-        outputs.write(
-            path, self._repr_png_() if is_png else page.as_page([page.as_section(self)], self.figure.title)
-        )
+            raise UserError(f"{path} has no known format. End its name in .png or .html.")
+        title = selection.title(self.scene)
+        outputs.write(path, self._repr_png_() if suffix == ".png" else page.as_page([self.section()], title))
 
     @functools.cached_property
     def figure(self) -> Figure:
         return lay_out(self.scene, self.photo, self.min_confidence)
 
+    def section(self, reference: str | None = None) -> str:
+        return page.as_section(self.figure, self.word_attention, self.box_attention, reference)
+
     def __repr__(self) -> str:
         return as_text(self.scene, min_confidence=self.min_confidence)
 
     def _repr_html_(self) -> str:
-        return page.as_fragment([page.as_section(self)])
+        return page.as_fragment([self.section()])
 
     def _repr_png_(self) -> bytes:
-        from reformer_jax.figures.png import as_png  # Matplotlib is slow to import.
+        return svg.as_png(self.figure)
 
-        return as_png(self.figure)
+
+def as_text(found: Scene, reference: str | None = None, min_confidence: float = 0.0) -> str:
+    """The id, the caption, any candidates with their log-probabilities, and the relations to show."""
+    boxes, relations = selection.choose(found, min_confidence)
+    names = selection.box_names(found, boxes)
+    graph = [
+        selection.sentence(relation, names, "{} -{}-> {}") for relation in relations[:_PRINTED_RELATIONS]
+    ]
+    fields = {
+        "caption:": [] if found.caption is None else [found.caption or "(empty)"],
+        "candidates:": [f"{score:7.2f}  {text or '(empty)'}" for text, score in found.candidates or ()],
+        "reference:": [reference] if reference else [],
+        "graph:": [] if found.relations is None else graph or ["(no relations)"],
+    }
+    width = 12 if found.candidates else 11
+    lines = [
+        f"  {'' if row else name:<{width}}{selection.printable(text)}"
+        for name, texts in fields.items()
+        for row, text in enumerate(texts)
+    ]
+    return "\n".join([selection.title(found), *lines])

@@ -1,131 +1,177 @@
-"""The layout that the PNG and the page share: a caption over a picture and its scene graph."""
+"""Where a figure's boxes, nodes and arrows go. Lengths are CSS pixels, from a panel's top left corner."""
 
-import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from reformer_jax.figures import selection, shapes
+from reformer_jax.figures import fonts, selection
 from reformer_jax.figures.arrangement import Problem, arrange
-from reformer_jax.figures.shapes import Box, Edge, Graph, Label, Node, Picture, Rect, point
 from reformer_jax.scene import Relation, Scene
 
+INK, MUTED, RULE, PANEL, WHITE = "#1b2330", "#5b6575", "#d5dae1", "#f5f7fa", "#ffffff"
+# White text on each has a contrast of at least 4.5 to 1.
+COLOURS = ("#1f6fd6", "#c9480b", "#0b8457", "#b5338a", "#6e4bd1", "#8f6b00", "#0b7c96", "#3d4656")
 SHARPNESS = 2  # Image pixels to a CSS pixel.
-_PICTURE_ROOM = 600, 450
-_SHORTEST_SIDE = 24
+BOX_STROKE = 2.5
+_PICTURE_ROOM, _SHORTEST_SIDE = (600, 450), 24
 _GRAPH_WIDTH, _LEAST_GRAPH_HEIGHT, _GRAPH_MARGIN = 540, 400, 26
-_TAG_TEXT, _NODE_TEXT, _EDGE_TEXT = 14, 17, 16
-_WIDEST_TEXT = 130
-_HEAD_LENGTH, _HEAD_WIDTH, _ARROW_GAP = 11, 9, 4
+_WIDEST_TEXT, _ARROW_GAP = 130, 4
 
 
-@dataclasses.dataclass(frozen=True)
-class Figure:
+class Rect(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+
+    @property
+    def centre(self) -> Float[np.ndarray, " 2"]:
+        return np.array([self.x + self.width / 2, self.y + self.height / 2])
+
+    def overlap(self, other: "Rect") -> float:
+        across = min(self.x + self.width, other.x + other.width) - max(self.x, other.x)
+        down = min(self.y + self.height, other.y + other.height) - max(self.y, other.y)
+        return max(across, 0) * max(down, 0)
+
+
+class Style(NamedTuple):
+    size: float
+    padding: float
+    height: float
+    radius: float
+    ink: str = WHITE
+
+
+_TAG = Style(size=14, padding=5, height=20, radius=3)
+_NODE = Style(size=17, padding=13, height=34, radius=17)
+_PREDICATE = Style(size=16, padding=5, height=22, radius=6, ink=INK)
+
+
+class Label(NamedTuple):
+    """One line of text, centred on a rounded patch."""
+
+    text: str
+    rect: Rect
+    style: Style
+    fill: str
+
+    def at(self, centre: Float[np.ndarray, " 2"]) -> "Label":
+        x, y = centre - np.array(self.rect[2:]) / 2
+        return self._replace(rect=self.rect._replace(x=x, y=y))
+
+
+class Edge(NamedTuple):
+    tail: Float[np.ndarray, " 2"]
+    tip: Float[np.ndarray, " 2"]
+    label: Label
+
+
+class PhotoPanel(NamedTuple):
+    """The photograph or a blank. `regions` places every box, and `tags` has those to draw, largest first."""
+
+    width: int
+    height: int
+    photo: Image.Image | None
+    regions: list[Rect]
+    tags: dict[int, Label]
+
+
+class GraphPanel(NamedTuple):
+    """Nodes are keyed by their box, and edges by their place in the scene's relations."""
+
+    width: int
+    height: int
+    nodes: dict[int, Label]
+    edges: dict[int, Edge]
+
+
+class Figure(NamedTuple):
     """`graph` is None when the scene has no relation to draw. `names` has a name for every box."""
 
-    title: str
-    words: list[str]
+    scene: Scene
     names: list[str]
-    picture: Picture
-    graph: Graph | None
+    picture: PhotoPanel
+    graph: GraphPanel | None
 
 
 def lay_out(scene: Scene, photo: Image.Image | None, min_confidence: float = 0.0) -> Figure:
     boxes, relations = selection.choose(scene, min_confidence)
     names = selection.box_names(scene, boxes)
-    colours = dict(zip(boxes, shapes.COLOURS, strict=False))
-    picture = _picture(scene, photo, colours, names)
-    graph = None
-    while relations and not (graph := _graph(scene, picture, relations, colours, names)):
+    picture, graph = _picture(scene, photo, dict(zip(boxes, COLOURS, strict=False)), names), None
+    while relations and not (graph := _graph(scene, picture, relations, names)):
         relations = relations[:-1]
-    words = [selection.printable(word) for word in (scene.caption or "").split()]
-    return Figure(selection.title(scene), words, names, picture, graph)
+    return Figure(scene, names, picture, graph)
 
 
 def _picture(
-    scene: Scene, photo: Image.Image | None, colours: dict[int, str], names: Sequence[str]
-) -> Picture:
+    scene: Scene, photo: Image.Image | None, colours: dict[int, str], names: list[str]
+) -> PhotoPanel:
     size = np.array([scene.width, scene.height], float)
-    width, height = (
-        np.maximum(size * (_PICTURE_ROOM / size).min(), _SHORTEST_SIDE).round().astype(int).tolist()
-    )
+    panel = np.maximum(size * (_PICTURE_ROOM / size).min(), _SHORTEST_SIDE).round().astype(int)
+    width, height = panel.tolist()
     # Outlines stay inside the picture, where all of their stroke shows.
-    inset = shapes.BOX_STROKE / 2
-    corners = scene.boxes.reshape(-1, 2, 2) / size * (width, height)
-    corners = corners.clip(inset, (width - inset, height - inset))
-    regions = [Rect(*point(start), *point(np.maximum(stop - start, 1))) for start, stop in corners]
-    boxes: list[Box] = []
-    for box in sorted(colours, key=lambda box: regions[box].width * regions[box].height):
-        tag = _label(
-            names[box], _TAG_TEXT, 5, 20, colours[box], shapes.WHITE, 3, min(_WIDEST_TEXT, width - 10)
-        )
-        tag = tag._replace(rect=_tag_place(tag.rect, regions[box], boxes, width, height))
-        boxes.insert(0, Box(box, regions[box], tag))  # Small boxes are drawn last, on top.
+    corners = (scene.boxes.reshape(-1, 2, 2) / size * panel).clip(BOX_STROKE / 2, panel - BOX_STROKE / 2)
+    regions = [Rect(*start, *np.maximum(stop - start, 1)) for start, stop in corners]
     if photo is not None and photo.width > SHARPNESS * width:
-        photo = photo.resize(
-            (SHARPNESS * width, SHARPNESS * height), Image.Resampling.LANCZOS, reducing_gap=3
-        )
-    return Picture(width, height, photo and photo.convert("RGB"), boxes, regions)
+        photo = photo.resize((SHARPNESS * panel).tolist(), Image.Resampling.LANCZOS, reducing_gap=3)
+    picture = PhotoPanel(width, height, photo and photo.convert("RGB"), regions, tags={})
+    for box in sorted(colours, key=lambda box: regions[box].width * regions[box].height):
+        tag = _label(names[box], _TAG, fill=colours[box], widest=min(_WIDEST_TEXT, width - 10))
+        picture.tags[box] = tag._replace(rect=_tag_place(tag.rect, regions[box], picture))
+    return picture._replace(tags=dict(reversed(picture.tags.items())))
 
 
-def _tag_place(tag: Rect, box: Rect, smaller: Sequence[Box], width: int, height: int) -> Rect:
-    """The corner of `box` where its tag hides the least of other tags, and then of small boxes."""
-    left, right = box.x - shapes.BOX_STROKE / 2, box.x + box.width + shapes.BOX_STROKE / 2 - tag.width
+def _tag_place(tag: Rect, box: Rect, picture: PhotoPanel) -> Rect:
+    """The corner of `box` where its tag hides the least of the tags so far, and then of their boxes."""
+    left, right = box.x - BOX_STROKE / 2, box.x + box.width + BOX_STROKE / 2 - tag.width
     bottom = box.y + box.height
     tops = box.y - tag.height, box.y, bottom, bottom - tag.height, box.y + tag.height, bottom - 2 * tag.height
+    last_x, last_y = picture.width - tag.width, picture.height - tag.height
     places = [
-        tag._replace(x=min(max(x, 0), width - tag.width), y=min(max(y, 0), height - tag.height))
-        for y in tops
-        for x in (left, right)
+        tag._replace(x=min(max(x, 0), last_x), y=min(max(y, 0), last_y)) for y in tops for x in (left, right)
     ]
+    boxes = [box, *(picture.regions[other] for other in picture.tags)]
 
     def harm(place: Rect) -> float:
-        on_tags = sum(place.overlap(other.tag.rect) for other in smaller)
-        shares = [
-            place.overlap(rect) / (rect.width * rect.height) for rect in (box, *(b.rect for b in smaller))
-        ]
+        on_tags = sum(place.overlap(other.rect) for other in picture.tags.values())
+        shares = [place.overlap(rect) / (rect.width * rect.height) for rect in boxes]
         return on_tags + sum(share for share in shares if share > 0.15)
 
     return min(places, key=harm)
 
 
 def _graph(
-    scene: Scene, picture: Picture, relations: list[Relation], colours: dict[int, str], names: Sequence[str]
-) -> Graph | None:
+    scene: Scene, picture: PhotoPanel, relations: list[Relation], names: Sequence[str]
+) -> GraphPanel | None:
     boxes = selection.nodes(relations)
     size = np.array([_GRAPH_WIDTH, max(picture.height, _LEAST_GRAPH_HEIGHT)])
-    nodes = [_label(names[box], _NODE_TEXT, 13, 34, colours[box], shapes.WHITE, 17) for box in boxes]
-    predicates = [
-        _label(selection.printable(relation.predicate), _EDGE_TEXT, 5, 22, shapes.PANEL, shapes.INK, 6)
-        for relation in relations
-    ]
+    labels = [_label(names[box], _NODE, fill=picture.tags[box].fill) for box in boxes]
+    predicates = [_label(selection.printable(r.predicate), _PREDICATE, fill=PANEL) for r in relations]
     problem = Problem(
         room=size - 2.0 * _GRAPH_MARGIN,
-        node_sizes=np.array([node.rect[2:] for node in nodes]),
+        node_sizes=np.array([label.rect[2:] for label in labels]),
         anchors=np.array([picture.regions[box].centre for box in boxes]) / (picture.width, picture.height),
         ends=np.array([(boxes.index(r.subject), boxes.index(r.object)) for r in relations]),
-        label_sizes=np.array([predicate.rect[2:] for predicate in predicates]),
+        label_sizes=np.array([label.rect[2:] for label in predicates]),
     )
     if (centres := arrange(problem)) is None:
         return None
-    nodes = [_centred(node, centre + size / 2) for node, centre in zip(nodes, centres, strict=True)]
-    edges = [
-        _edge(list(scene.relations or ()).index(relation), nodes[start].rect, nodes[stop].rect, predicate)
-        for relation, (start, stop), predicate in zip(relations, problem.ends, predicates, strict=True)
-    ]
-    return Graph(int(size[0]), int(size[1]), list(map(Node, boxes, nodes)), edges)
+    nodes = {box: label.at(xy + size / 2) for box, label, xy in zip(boxes, labels, centres, strict=True)}
+    edges = {
+        list(scene.relations or ()).index(r): _edge(nodes[r.subject].rect, nodes[r.object].rect, label)
+        for r, label in zip(relations, predicates, strict=True)
+    }
+    return GraphPanel(int(size[0]), int(size[1]), nodes, edges)
 
 
-def _edge(relation: int, subject: Rect, target: Rect, label: Label) -> Edge:
-    start, stop = np.array(subject.centre), np.array(target.centre)
+def _edge(subject: Rect, target: Rect, label: Label) -> Edge:
+    start, stop = subject.centre, target.centre
     along = (stop - start) / np.linalg.norm(stop - start)
-    aside = np.array([-along[1], along[0]]) * _HEAD_WIDTH / 2
     tail, tip = start + along * _way_out(subject, along), stop - along * _way_out(target, along)
-    neck = tip - along * _HEAD_LENGTH
-    head = point(tip), point(neck + aside), point(neck - aside)
-    return Edge(relation, (point(tail), point(neck)), head, _centred(label, (start + stop) / 2))
+    return Edge(tail, tip, label.at((start + stop) / 2))
 
 
 def _way_out(node: Rect, along: Float[np.ndarray, " 2"]) -> float:
@@ -137,21 +183,7 @@ def _way_out(node: Rect, along: Float[np.ndarray, " 2"]) -> float:
     return straight * x + np.sqrt(radius**2 - (straight * y) ** 2)
 
 
-def _label(
-    text: str,
-    size: float,
-    padding: float,
-    height: float,
-    fill: str,
-    ink: str,
-    radius: float,
-    widest: float = _WIDEST_TEXT,
-) -> Label:
-    text = shapes.shortened(text, size, widest)
-    width = max(min(shapes.text_width(text, size), widest) + 2 * padding, height)
-    return Label(text, Rect(0, 0, width, height), size, fill, ink, radius)
-
-
-def _centred(label: Label, centre: Float[np.ndarray, " 2"]) -> Label:
-    x, y = point(centre - np.array(label.rect[2:]) / 2)
-    return label._replace(rect=label.rect._replace(x=x, y=y))
+def _label(text: str, style: Style, fill: str, widest: float = _WIDEST_TEXT) -> Label:
+    text = fonts.shortened(text, style.size, widest)
+    width = min(fonts.text_width(text, style.size), widest) + 2 * style.padding
+    return Label(text, Rect(0, 0, max(width, style.height), style.height), style, fill)

@@ -142,24 +142,5 @@
     }
   }
 
-  // The reader's font may be wider than the one that the layout assumed.
-  function fitText(root) {
-    const texts = [...root.querySelectorAll("text[data-room]")];
-    const excess = texts.map((text) => text.getComputedTextLength() / text.dataset.room);
-    texts.forEach((text, i) => {
-      if (excess[i] > 1) text.setAttribute("font-size", text.getAttribute("font-size") / excess[i]);
-    });
-  }
-
-  const watcher = new IntersectionObserver((entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      watcher.unobserve(target);
-      fitText(target);
-    }
-  });
-  for (const root of document.querySelectorAll(".rj-figure")) {
-    if (root.rjFigure) continue;
-    root.rjFigure = new Figure(root);
-    watcher.observe(root);
-  }
+  for (const root of document.querySelectorAll(".rj-figure")) root.rjFigure ??= new Figure(root);
 })();

@@ -2,7 +2,6 @@
 
 import collections
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -20,12 +19,12 @@ _BOX_FLOOR, _RELATION_FLOOR = 0.6, 0.2
 # A verb shares its probability with "on" and "has", so this share of the least confidence will do for one.
 _IF_STATED = 0.5
 _SAME_PLACE, _SAME_THING, _PART = 0.85, 0.6, 0.3  # Intersection over union.
-# Control characters, the stand-ins for undecodable bytes in file names, and line breaks.
-_UNPRINTABLE = {"Cc": " ", "Cs": "\N{REPLACEMENT CHARACTER}", "Zl": " ", "Zp": " "}
 
 
 def printable(text: str) -> str:
-    return "".join(_UNPRINTABLE.get(unicodedata.category(letter), letter) for letter in text)
+    """Without control characters, line breaks, and the stand-ins for undecodable bytes in file names."""
+    text = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+    return re.sub(r"[\ud800-\udfff\ufffe\uffff]", "\N{REPLACEMENT CHARACTER}", text)
 
 
 def title(scene: Scene) -> str:

@@ -18,8 +18,8 @@ from PIL import Image
 from reformer_jax.data.dataset import read_scenes
 from reformer_jax.data.layout import is_packed
 from reformer_jax.errors import UserError
+from reformer_jax.figures.explanation import as_text
 from reformer_jax.figures.gallery import Gallery, is_one_png
-from reformer_jax.figures.text import as_text
 from reformer_jax.formats.coco_results import coco_id, write_coco_results
 from reformer_jax.formats.joining import read_regions
 from reformer_jax.formats.photos import find_photos, names_photos, read_photo

@@ -4,8 +4,8 @@ from typing import Any
 
 from reformer_jax.analysis.tables import score_table
 from reformer_jax.config import code_in
+from reformer_jax.figures.explanation import as_text
 from reformer_jax.figures.gallery import Gallery
-from reformer_jax.figures.text import as_text
 from reformer_jax.inference.model import load
 from reformer_jax.training.run import Run
 

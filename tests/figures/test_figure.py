@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reformer_jax.boxes import with_views
+from reformer_jax.figures.explanation import as_text
 from reformer_jax.figures.layout import lay_out
 from reformer_jax.figures.selection import box_names, choose
-from reformer_jax.figures.text import as_text
 from reformer_jax.scene import Scene
 
 NAMES = st.sampled_from(["dog", "person", "in the front of", "自転車", "W" * 60]) | st.text(
@@ -47,21 +47,20 @@ def covers(rect, x, y, margin=0):
 def test_nothing_in_a_graph_hides_anything_else(scene):
     figure = lay_out(scene, None)
     graph = figure.graph
-    nodes = {node.box: node.label.rect for node in graph.nodes}
-    texts = [*nodes.values(), *(edge.label.rect for edge in graph.edges)]
+    tags, nodes = figure.picture.tags, {box: node.rect for box, node in graph.nodes.items()}
+    texts = [*nodes.values(), *(edge.label.rect for edge in graph.edges.values())]
     assert all(inside(rect, graph) for rect in texts)
-    assert all(inside(box.tag.rect, figure.picture) for box in figure.picture.boxes)
+    assert all(inside(tag.rect, figure.picture) for tag in tags.values())
     assert not any(a.overlap(b) for a, b in itertools.combinations(texts, 2))
-    for edge in graph.edges:
-        relation = scene.relations[edge.relation]
+    for index, edge in graph.edges.items():
+        relation = scene.relations[index]
         subject, target = nodes[relation.subject], nodes[relation.object]
-        assert covers(subject, *edge.line[0], margin=5) and covers(target, *edge.head[0], margin=5)
-        x, y = np.linspace(*edge.line, 200).T
+        assert covers(subject, *edge.tail, margin=5) and covers(target, *edge.tip, margin=5)
+        x, y = np.linspace(edge.tail, edge.tip, 200).T
         crossed = {rect for rect in texts if covers(rect, x, y).any()}
         assert crossed - {subject, target} == {edge.label.rect}
-    colours = {box.box: box.tag.fill for box in figure.picture.boxes}
-    assert len(set(colours.values())) == len(colours)
-    assert all(node.label.fill == colours[node.box] for node in graph.nodes)
+    assert len({tag.fill for tag in tags.values()}) == len(tags)
+    assert all(node.fill == tags[box].fill for box, node in graph.nodes.items())
 
 
 def test_ordinary_graphs_lose_no_relation_for_want_of_room():

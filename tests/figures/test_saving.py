@@ -2,14 +2,13 @@ import dataclasses
 import io
 import logging
 
-import matplotlib
 import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
 from reformer_jax.errors import UserError
-from reformer_jax.figures import fonts, shapes
-from reformer_jax.figures.files import PictureFolder
+from reformer_jax.figures import fonts, layout
+from reformer_jax.figures.gallery import Gallery
 from reformer_jax.scene import Scene
 
 
@@ -28,7 +27,7 @@ def test_a_box_is_drawn_around_its_part_of_the_photograph(explained):
     scene = Scene(id=1, width=3000, height=2000, boxes=[[500, 300, 1500, 900]], labels=["red"])
     image = pixels(explained(scene, photo))
     red, outline = (
-        extent((image == c).all(axis=-1)) for c in ((255, 0, 0), ImageColor.getrgb(shapes.COLOURS[0]))
+        extent((image == c).all(axis=-1)) for c in ((255, 0, 0), ImageColor.getrgb(layout.COLOURS[0]))
     )
     assert np.allclose(red[2:] - red[:2], [400, 240], atol=12)
     assert np.allclose(outline[[0, 2, 3]], red[[0, 2, 3]], atol=8)  # The tag sits on top.
@@ -41,7 +40,7 @@ def test_a_box_is_drawn_around_its_part_of_the_photograph(explained):
         {"labels": None, "scores": None, "relations": None, "caption": None},
         {"caption": "", "scores": [-1, -2, 0, 0, 0], "labels": [""] * 5},
         {"width": 100_000, "height": 1, "boxes": [[7, 7, 7, 7]] * 5},
-        {"id": "\udcff\0$\\bad{$" * 40, "caption": "$\\bad{$ " + "x" * 400},
+        {"id": "\udcff\0\uffff<&" * 40, "caption": "</text> " + "x" * 400},
     ],
 )
 def test_odd_scenes_save_in_both_formats(rider, explained, changes, tmp_path):
@@ -51,13 +50,6 @@ def test_odd_scenes_save_in_both_formats(rider, explained, changes, tmp_path):
     image = np.asarray(Image.open(tmp_path / "new" / "x.PNG"))
     assert (image[:, -30:] == 255).all() and (image[-30:] == 255).all(), "something ran into the margin"
     assert (tmp_path / "x.html").read_text(encoding="utf-8").count("<section") == 1
-
-
-def test_the_users_matplotlib_settings_neither_matter_nor_change(rider):
-    plain = pixels(rider)
-    with matplotlib.rc_context({"text.usetex": True, "figure.facecolor": "black", "font.weight": "bold"}):
-        assert np.array_equal(pixels(rider), plain)
-        assert matplotlib.rcParams["text.usetex"]
 
 
 def test_other_alphabets_are_drawn_as_letters(rider):
@@ -84,10 +76,10 @@ def test_save_replaces_its_own_pictures_but_no_photograph(rider, tmp_path):
         rider.save(tmp_path / "figure.pdf")
 
 
-def test_any_id_gets_a_file_of_its_own_inside_the_folder(rider, tmp_path):
+def test_any_id_gets_a_file_of_its_own_inside_the_folder(rider, explained, tmp_path):
     rider.photo.save(tmp_path / "mine.png")
-    folder = PictureFolder(tmp_path)
+    gallery = Gallery(png=tmp_path)
     ids = ["a.jpg", "a.jpg", "A.JPG", "../a", "/a", "..", "\udcff\0", "犬" * 300, "犬" * 301, 7, "7", "mine"]
     for image_id in ids:
-        folder.path_for(image_id).touch(exist_ok=False)
+        gallery.add(explained(Scene(id=image_id, width=100, height=1)))
     assert len(list(tmp_path.iterdir())) == len(ids) + 1
