@@ -5,7 +5,6 @@ python -m benchmarks.accelerator [--images 64] [--precision auto] [--set KEY=VAL
 On a CPU it runs too, slowly. There, --set makes the model smaller.
 """
 
-import argparse
 import importlib.util
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,11 +17,11 @@ import numpy as np
 import optax
 from flax import nnx
 
-from benchmarks import flags, speed, timing, workload
-from benchmarks.sizes import REGIONS
+from benchmarks import common, speed, workload
+from benchmarks.common import REGIONS
+from reformer_jax.analysis.tables import markdown_table
 from reformer_jax.config import Config
 from reformer_jax.config_files import load_config, to_schema
-from reformer_jax.metrics.tables import markdown_table
 from reformer_jax.model.attention import Attention, KeyValues
 from reformer_jax.model.network import Network, Weights
 from reformer_jax.runtime import ahead, devices
@@ -35,12 +34,11 @@ Rows = list[Sequence[str]]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = common.parser(__doc__, with_settings=True)
     parser.add_argument("--images", type=int, default=64, help="in a batch, over all devices")
     parser.add_argument("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
-    flags.add_settings(parser)
     args, began = parser.parse_args(argv), time.perf_counter()
-    given = flags.settings(args)
+    given = common.settings(args)
     settings = {"precision": args.precision, "data.buckets": 1, **given}
 
     # First, since JAX takes most of a GPU's memory when it starts.
@@ -50,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(f"{peak['device']}: matmul peak {rate / 1e12:,.2f} TFLOP/s; {args.images} images a step")
 
     product = workload.Product(config := workload.config(settings, images=args.images))
-    recipe = _ort_recipe(settings)
+    data = {"data.captions": str(workload.dataset()), "data.min_word_count": 1}
+    recipe = to_schema(load_config("ort:paper", {**data, **_KEPT_BUSY, **settings}))
     works = {name: workload.named(name, settings, args.images) for name in speed.OURS}
     works["cross-entropy, kept busy"] = workload.named("cross-entropy", settings | _KEPT_BUSY, args.images)
     ort = workload.Product(recipe)
@@ -72,7 +71,7 @@ def _print(header: Sequence[str], rows: Rows) -> None:
 
 
 def _seconds(work: workload.Work) -> float:
-    return timing.time_calls(work.call, _REPEATS, work.period)["seconds"] / work.steps
+    return common.time_calls(work.call, _REPEATS, work.period)["seconds"] / work.steps
 
 
 def _timed(name: str, work: workload.Work, rate: float) -> Sequence[str]:
@@ -85,7 +84,7 @@ def _pytorch(*options: str) -> Iterator[Sequence[str]]:
         if importlib.util.find_spec("transformers"):
             yield name, f"{1e3 * speed.measured(name, options)['seconds']:.2f}", ""
         else:
-            yield name, "needs `pip install '.[benchmark]'`", ""
+            yield name, speed.NEEDS_EXTRA, ""
 
 
 def _parity(product: workload.Product) -> Rows:
@@ -128,17 +127,12 @@ def _attention(config: Config, images: int) -> Rows:
     def milliseconds(attend: Callable[..., jax.Array]) -> str:
         step = jax.jit(jax.grad(lambda parts: (attend(*parts) ** 2).sum()))
         try:
-            times = timing.time_calls(lambda: jax.block_until_ready(step((x, x, x, bias))), _REPEATS, 20)
+            times = common.time_calls(lambda: jax.block_until_ready(step((x, x, x, bias))), _REPEATS, 20)
         except (NotImplementedError, ValueError, RuntimeError) as error:  # cuDNN takes few types and GPUs.
             return f"refused: {str(error).splitlines()[0]}"
         return f"{1e3 * times['seconds']:.3f}"
 
     return [("plain, as the model has it", milliseconds(plain)), (f"fused by {kernel}", milliseconds(fused))]
-
-
-def _ort_recipe(settings: Mapping[str, Any]) -> Config:
-    data = {"data.captions": str(workload.dataset()), "data.min_word_count": 1}
-    return to_schema(load_config("ort:paper", {**data, **_KEPT_BUSY, **settings}))
 
 
 def _projection(recipe: Config, stages: Mapping[str, workload.Work]) -> Rows:

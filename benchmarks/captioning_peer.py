@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from pycocoevalcap.cider.cider import Cider
 
-from benchmarks.sizes import CAPTIONS, FEATURE, LONGEST, MAX_WORDS, REGIONS, SHORTEST, WORDS
+from benchmarks.common import CAPTIONS, FEATURE, LONGEST, MAX_WORDS, REGIONS, SHORTEST, WORDS
 
 
 def steps(checkout: Path, images: int, in_bfloat16: bool) -> dict[str, Callable[[], Any]]:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import reformer_jax
-from benchmarks import flags
+from benchmarks import common
 from data_prep import recipe
-from reformer_jax.metrics.tables import markdown_table
+from reformer_jax.analysis.tables import markdown_table
 from reformer_jax.presets import for_stages
 
 _SIZE = {
@@ -87,29 +87,26 @@ _CLAIMS = [
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = common.parser(__doc__, with_settings=True)
     add = parser.add_argument
     add("captions", metavar="CAPTIONS", help="a packed data set")
     add("graphs", nargs="+", metavar="GRAPHS", help="packed data sets; the first is scored")
     add("--workdir", type=Path, default="runs/claims", metavar="DIR", help="default: %(default)s")
     add("--train", nargs="+", choices=TRAININGS, metavar="NAME", help="only train these of: %(choices)s")
-    flags.add_settings(parser)
     return parser
 
 
 @recipe.command(_parser())
 def main(args: argparse.Namespace) -> None:
-    given = flags.settings(args)
+    given = common.settings(args)
     for name in args.train or TRAININGS:
         config, settings, with_graphs = TRAININGS[name]
-        data = {"data.captions": args.captions, "data.graphs": ",".join(args.graphs) * with_graphs}
+        data = {"data.captions": args.captions, "data.graphs": ",".join(args.graphs) if with_graphs else ""}
         loaded = reformer_jax.load_config(f"{config}:small", {**_SIZE, **data, **given, **settings})
         reformer_jax.train(loaded, args.workdir / name)
     if not args.train:
         print(
-            markdown_table(
-                ["model", "CIDEr-D", "BLEU-4", "PredCls R@50"], [_scores(row, args) for row in _ROWS]
-            )
+            markdown_table(["model", "CIDEr-D", "BLEU-4", "PredCls R@50"], [_scores(r, args) for r in _ROWS])
         )
         header = ["claim", "compares", "CIDEr-D", "95% interval", "published"]
         print("\n" + markdown_table(header, [_difference(claim, args) for claim in _CLAIMS]))

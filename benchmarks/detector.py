@@ -4,7 +4,6 @@ python -m benchmarks.detector PHOTOS [--weights FOLDER]
 python -m benchmarks.detector --topology v5e:2x2 [--weights FOLDER]
 """
 
-import argparse
 import json
 import sys
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import jax
 from PIL import Image
 
-from benchmarks.timing import host_peak_bytes, time_calls
+from benchmarks import common
 from reformer_jax.detector import Detector
 from reformer_jax.detector.bottom_up import BottomUp, on_canvas
 from reformer_jax.detector.network import compiled
@@ -26,20 +25,15 @@ from reformer_jax.tools.compile import describe_devices
 def time_photographs(paths: list[str], weights: str | None, repeats: int) -> dict[str, float]:
     """From the file to the scene. A first round, which compiles, is not counted."""
     photos, detector = find_photos(paths), Detector(weights, detector="faster-rcnn")
-    timed = time_calls(lambda: list(detector.detect(photos)), repeats)
-    return {
-        "seconds": timed["seconds"] / len(photos),
-        "compile": timed["compile"],
-        "peak_bytes": host_peak_bytes(),
-    }
+    timed = common.time_calls(lambda: list(detector.detect(photos)), repeats)
+    seconds = timed["seconds"] / len(photos)
+    return {"seconds": seconds, "compile": timed["compile"], "peak_bytes": common.host_peak_bytes()}
 
 
 def compile_for(device: Any, weights: str | None) -> dict[str, int]:
     """A run uses one chip, whatever the slice."""
-    program, sharding = (
-        compiled(BottomUp(BottomUpRecipe(), weights).network),
-        jax.sharding.SingleDeviceSharding(device),
-    )
+    program = compiled(BottomUp(BottomUpRecipe(), weights).network)
+    sharding = jax.sharding.SingleDeviceSharding(device)
     arguments = (*program.args, *on_canvas(Image.new("RGB", (640, 480)), BOTTOM_UP_SIZE))
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
     jitted: Any = program.func
@@ -48,7 +42,7 @@ def compile_for(device: Any, weights: str | None) -> dict[str, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = common.parser(__doc__)
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("photos", nargs="*", default=[])
     what.add_argument("--topology")

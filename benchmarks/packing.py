@@ -4,7 +4,6 @@ python -m benchmarks.packing FOLDER --images 20000      a bottom-up TSV of 36 x 
 python -m benchmarks.packing FOLDER --genome 108000     Visual Genome's JSON files, with as many images
 """
 
-import argparse
 import base64
 import json
 import resource
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import common
 from reformer_jax.data.dataset import Dataset
 
 
@@ -26,9 +26,8 @@ def write_features(folder: Path, count: int) -> list[str]:
     if not captions.exists():
         with open(regions, "w") as file:
             file.writelines(f"{i}\t640\t480\t36\t{boxes}\t{pool[i % 64]}\n" for i in range(count))
-        rows = (
-            f"{i},Caption {n} of a generated image with ten words.\n" for i in range(count) for n in range(5)
-        )
+        text = "Caption {} of a generated image with ten words."
+        rows = (f"{i},{text.format(n)}\n" for i in range(count) for n in range(5))
         captions.write_text("image,caption\n" + "".join(rows))
     return ["--regions", str(regions), "--captions", str(captions)]
 
@@ -39,11 +38,10 @@ def write_genome(folder: Path, count: int) -> list[str]:
         return {"object_id": n, "x": n, "y": 2 * n, "w": 100, "h": 200, **names}
 
     edge = {"predicate": "ON", "relationship_id": 1, "synsets": ["along.r.01"]}
+    edges = [edge | {"subject": thing(n), "object": thing(0)} for n in range(21)]
     contents = {
         "objects": {"objects": [thing(n) for n in range(24)]},
-        "relationships": {
-            "relationships": [edge | {"subject": thing(n), "object": thing(0)} for n in range(21)]
-        },
+        "relationships": {"relationships": edges},
         "image_data": {"width": 800, "height": 600},
     }
     for name, content in contents.items():
@@ -56,9 +54,7 @@ def write_genome(folder: Path, count: int) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = common.parser(__doc__)
     parser.add_argument("folder", type=Path, help="for the input, which is kept and reused, and the output")
     parser.add_argument("--images", type=int, default=2000)
     parser.add_argument("--genome", type=int, metavar="IMAGES")
@@ -82,7 +78,7 @@ def main() -> None:
         "seconds": seconds,
         "cpu_seconds": usage.ru_utime + usage.ru_stime,
         "packed_a_second": count / seconds,
-        "peak_mb": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak_mb": common.host_peak_bytes(usage) / 2**20,
         "open_ms": 1000 * (opened - start),
         "read_a_second": min(count, 2000) / (time.perf_counter() - opened),
     }

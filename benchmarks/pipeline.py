@@ -12,15 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from benchmarks import timing, workload
-from benchmarks.sizes import IMAGES
+from benchmarks import common, workload
+from benchmarks.common import IMAGES
 from reformer_jax.runtime import ahead, caches, devices
 from reformer_jax.training.feed import Feed
 from reformer_jax.training.run import Run
@@ -35,9 +34,8 @@ def rate() -> None:
         settings = {"data.captions": workload.dataset(_MANY), "data.on_devices": on_devices}
         stage = Captions(Run(workload.config(settings, images=64)).stages[0])
         with contextlib.closing(Feed(stage).dispatches(0)) as made:
-            times = timing.time_calls(lambda made=made: jax.block_until_ready(next(made)), 5, period=50)  # type: ignore[misc]
-        median, least, most = (f"{64 / times[key]:,.0f}" for key in ("seconds", "most", "least"))
-        print(f"{title}, on {ahead.cores()} core(s): {median} images a second ({least} to {most})")
+            times = common.time_calls(lambda made=made: jax.block_until_ready(next(made)), 5, period=50)  # type: ignore[misc]
+        print(f"{title}, on {ahead.cores()} core(s): {common.a_second(64, 'images', times)}")
 
 
 def overhead() -> None:
@@ -45,12 +43,12 @@ def overhead() -> None:
     caches.enable_compilation_cache()
     period, rounds = 10, 8
     work = workload.Product(workload.config({})).training("captions", period * rounds // 2)
-    before = timing.time_calls(work.call, 1, work.period)["seconds"]
+    before = common.time_calls(work.call, 1, work.period)["seconds"]
     settings = workload.settings({"captions.steps": work.period * 3, "scst.steps": 0, "log_every": period})
-    with _trained("transformer:paper", settings) as (lines, _, _):
-        lines = lines[work.period // period :]  # The first epoch loads each shape's program.
+    # The first epoch loads each shape's program.
+    lines = _train("transformer:paper", settings)[0][work.period // period :]
     real = float(np.median([IMAGES / line["images_per_second"] for line in lines]))
-    after = timing.time_calls(work.call, 3, period)["seconds"]
+    after = common.time_calls(work.call, 3, period)["seconds"]
     wait = np.mean([line["input_wait"] for line in lines])
     print(
         f"bare step {before:.3f} s before and {after:.3f} s after; real command {real:.3f} s "
@@ -62,30 +60,23 @@ def scaling() -> None:
     """A whole command of one SCST step with a tiny model, so that the data's share shows."""
     for count in (_FEW, _MANY):
         settings = {"data.captions": workload.dataset(count), "captions.steps": 0, "scst.steps": 1}
-        for attempt in ("cold", "warm"):
-            with _trained("transformer:demo", settings) as (_, seconds, memory):
-                if attempt == "warm":
-                    print(f"{count:,} images: {seconds:.1f} s and {memory / 1e6:,.0f} MB")
+        _train("transformer:demo", settings)  # This warms the caches.
+        _, seconds, memory = _train("transformer:demo", settings)
+        print(f"{count:,} images: {seconds:.1f} s and {memory / 1e6:,.0f} MB")
 
 
-@contextlib.contextmanager
-def _trained(config: str, settings: dict[str, Any]) -> Iterator[tuple[list[dict[str, Any]], float, int]]:
+def _train(config: str, settings: dict[str, Any]) -> tuple[list[dict[str, Any]], float, int]:
     """The log, seconds and peak memory of the real command."""
+    command = [sys.executable, "-m", "reformer_jax.main", f"--config={config}"]
+    command += [f"--config.{key}={value}" for key, value in settings.items()]
     with tempfile.TemporaryDirectory() as workdir:
-        flags = [
-            f"--config={config}",
-            f"--workdir={workdir}",
-            *(f"--config.{k}={v}" for k, v in settings.items()),
-        ]
         start = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "reformer_jax.main", *flags], stdout=subprocess.DEVNULL
-        )
+        process = subprocess.Popen([*command, f"--workdir={workdir}"], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise SystemExit(f"training failed with status {status}")
         lines = (Path(workdir) / "metrics.jsonl").read_text().splitlines()
-        yield list(map(json.loads, lines)), time.perf_counter() - start, timing.host_peak_bytes(usage)
+        return list(map(json.loads, lines)), time.perf_counter() - start, common.host_peak_bytes(usage)
 
 
 if __name__ == "__main__":

@@ -42,12 +42,9 @@ def _reformer(name: str, settings: Mapping[str, Any]) -> Training:
 
 
 def _transformer(layers: int, weighted: bool = False) -> Training:
-    settings = {
-        "model.encoder_layers": layers,
-        "model.decoder_layers": layers,
-        "model.weighted_layers": weighted,
-    }
-    return Training(f"transformer-{layers}" + "-weighted" * weighted, "transformer:paper", settings, "coco")
+    depth = {"model.encoder_layers": layers, "model.decoder_layers": layers}
+    name = f"transformer-{layers}-weighted" if weighted else f"transformer-{layers}"
+    return Training(name, "transformer:paper", {**depth, "model.weighted_layers": weighted}, "coco")
 
 
 def _ort_ablation(name: str, box_attention: bool = False, order: str = "none") -> Training:
@@ -58,6 +55,9 @@ def _ort_ablation(name: str, box_attention: bool = False, order: str = "none") -
 
 
 _REFORMER = _reformer("reformer", {})
+_FROZEN = _reformer("reformer-frozen", {"freeze_encoder": True})
+_NO_RELATION_LOSS = _reformer("reformer-no-relation-loss", {"relation_weight": 0.0})
+_LAST_LAYER = _reformer("reformer-last-layer", {"model.weighted_layers": False})
 # The benchmark trains on detections for SGDet, and on true boxes for the other two tasks.
 _ON_DETECTIONS = Training("graphs-detected", "reformer:paper", graphs="vg150")
 _ON_TRUE_BOXES = Training("graphs-true", "reformer:paper", graphs="vg150-true")
@@ -79,21 +79,9 @@ TABLES = {
             Row("Transformer, 5 layers", _transformer(5), "36.1 27.5 56.8 121.9 20.7"),
             Row("Weighted transformer", _transformer(3, weighted=True), "37.3 28.4 57.5 125.4 21.7"),
             Row("ReFormer", _REFORMER, "39.8 29.7 59.8 131.2 23.0"),
-            Row(
-                "Frozen encoder",
-                _reformer("reformer-frozen", {"freeze_encoder": True}),
-                "38.5 28.7 58.3 128.9 22.1",
-            ),
-            Row(
-                "Without L_r",
-                _reformer("reformer-no-relation-loss", {"relation_weight": 0.0}),
-                "38.9 28.8 58.7 129.4 22.3",
-            ),
-            Row(
-                "Without the weighted sum",
-                _reformer("reformer-last-layer", {"model.weighted_layers": False}),
-                "39.3 29.2 58.9 130.3 22.5",
-            ),
+            Row("Frozen encoder", _FROZEN, "38.5 28.7 58.3 128.9 22.1"),
+            Row("Without L_r", _NO_RELATION_LOSS, "38.9 28.8 58.7 129.4 22.3"),
+            Row("Without the weighted sum", _LAST_LAYER, "39.3 29.2 58.9 130.3 22.5"),
         ],
     ),
     "reformer-3": Table(

@@ -3,11 +3,10 @@
 python -m benchmarks.rare_predicates DATASET PLAIN_MODEL WEIGHTED_WORKDIR... [--split test] [--plot F.svg]
 """
 
-import argparse
-
 from matplotlib.figure import Figure
 
 import reformer_jax
+from benchmarks import common
 
 _POWERS = (0.0, 0.2, 0.3, 0.4, 0.5, 0.6)
 Curve = dict[float, tuple[float, float]]  # By setting: mR@50 and R@50.
@@ -28,9 +27,7 @@ def plot(curves: dict[str, Curve], path: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = common.parser(__doc__)
     parser.add_argument("dataset")
     parser.add_argument("plain")
     parser.add_argument("weighted", nargs="+")
@@ -43,10 +40,9 @@ def main() -> None:
         return scores["predcls/mR@50"], scores["predcls/R@50"]
 
     tails = {power: recalls(args.plain, power) for power in _POWERS}
-    weights = {
-        reformer_jax.load_config(f"{run}/config.json").data.rare_weight: recalls(run) for run in args.weighted
-    }
-    curves = {"--tail": tails, "data.rare_weight": {0.0: tails[0.0], **dict(sorted(weights.items()))}}
+    runs = {reformer_jax.load_config(f"{run}/config.json").data.rare_weight: run for run in args.weighted}
+    weighted = {weight: recalls(runs[weight]) for weight in sorted(runs)}
+    curves = {"--tail": tails, "data.rare_weight": {0.0: tails[0.0], **weighted}}
     for name, curve in curves.items():
         for setting, (mean_recall, recall) in curve.items():
             print(f"{name} {setting:g}: R@50 {recall:.1f}, mR@50 {mean_recall:.1f}")

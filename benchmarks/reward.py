@@ -15,8 +15,8 @@ import numpy as np
 from jaxtyping import Int
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 
-from benchmarks import timing
-from benchmarks.sizes import CAPTIONS, IMAGES, LONGEST, MAX_WORDS, SHORTEST, WORDS
+from benchmarks import common
+from benchmarks.common import CAPTIONS, IMAGES, LONGEST, MAX_WORDS, SHORTEST, WORDS
 from reformer_jax.model.inputs import END
 from reformer_jax.training.scst.ngrams import NgramTable
 from reformer_jax.training.scst.reward import cider_d
@@ -47,7 +47,7 @@ def main() -> None:
     score = jax.jit(lambda table, found, true: cider_d(table, found, true, true[..., 0] >= 0))
     on_device, batches = jax.device_put((table, list(zip(candidates, references, strict=True))))
     upcoming = itertools.cycle(batches)
-    ours = timing.time_calls(lambda: score(on_device, *next(upcoming)).block_until_ready(), 9, _BATCHES)
+    ours = common.time_calls(lambda: score(on_device, *next(upcoming)).block_until_ready(), 9, _BATCHES)
 
     frequencies = collections.defaultdict(
         float, {tuple(str(token) for token in row[:4] if token >= 0): row[4] for row in table.rows.tolist()}
@@ -62,11 +62,10 @@ def main() -> None:
         return scorer.compute_cider()
 
     numbers = itertools.cycle(range(_BATCHES))
-    theirs = timing.time_calls(lambda: official(next(numbers)), 9, 5)
+    theirs = common.time_calls(lambda: official(next(numbers)), 9, 5)
     difference = np.abs(np.ravel(score(on_device, *batches[0])) - official(0)).max()
     for name, times in (("device", ours), ("pycocoevalcap", theirs)):
-        rates = [IMAGES * CAPTIONS / times[key] for key in ("seconds", "most", "least")]
-        print("{}: {:,.0f} captions a second ({:,.0f} to {:,.0f})".format(name, *rates))
+        print(f"{name}: {common.a_second(IMAGES * CAPTIONS, 'captions', times)}")
     print(f"ratio {theirs['seconds'] / ours['seconds']:.1f}; largest difference in a score {difference:.1e}")
 
 

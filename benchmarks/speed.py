@@ -14,46 +14,47 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import timing
-from benchmarks.sizes import IMAGES
-from reformer_jax.metrics.tables import markdown_table
+import jax
+import jax.numpy as jnp
+
+from benchmarks import common
+from benchmarks.common import IMAGES
+from reformer_jax.analysis.tables import markdown_table
+from reformer_jax.runtime import devices, signals
 
 _PEAK = "matmul peak"
 OURS = ("cross-entropy", "cross-entropy with relation head", "SCST", "SCST with dropout", "beam 5", "greedy")
 THEIRS = ("Transformers cross-entropy", "Transformers beam 5")
 # The step of ImageCaptioning.pytorch that each of ours is timed beside. Its training always has dropout.
-_PEER_STEPS = {name: name for name in ("cross-entropy", "SCST", "beam 5", "greedy")} | {
-    "SCST with dropout": "SCST"
-}
+_PEER_STEPS = {name: name.removesuffix(" with dropout") for name in OURS if "relation head" not in name}
+NEEDS_EXTRA = "needs `pip install '.[benchmark]'`"
 _COLUMNS = ["step", "median s", "least to most", "compile s", "peak GB", "useful GFLOP", "of peak"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--images", type=int, default=IMAGES, help="in a batch")
-    parser.add_argument("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
-    parser.add_argument("--layers", type=int, default=3, help="of our encoder, and of our decoder")
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument(
-        "--only", nargs="+", default=[*OURS, *THEIRS], choices=[*OURS, *THEIRS], metavar="NAME"
-    )
-    parser.add_argument("--peer", type=Path, metavar="DIR", help="a checkout of ImageCaptioning.pytorch")
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    parser = common.parser(__doc__)
+    add = parser.add_argument
+    add("--images", type=int, default=IMAGES, help="in a batch")
+    add("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
+    add("--layers", type=int, default=3, help="of our encoder, and of our decoder")
+    add("--repeats", type=int, default=5)
+    add("--only", nargs="+", default=[*OURS, *THEIRS], choices=[*OURS, *THEIRS], metavar="NAME")
+    add("--peer", type=Path, metavar="DIR", help="a checkout of ImageCaptioning.pytorch")
+    add("--measure", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
+        devices.keep_freed_memory()  # PyTorch gains from it too.
         print(json.dumps((_ours if args.measure in (_PEAK, *OURS) else _theirs)(args.measure, args)))
         return
     if args.peer and not (args.peer / "captioning").is_dir():
         parser.error(f"{args.peer} has no folder `captioning`. Name a checkout of ImageCaptioning.pytorch.")
     if args.peer and not importlib.util.find_spec("torch"):
-        parser.error("--peer needs `pip install '.[benchmark]'`.")
+        parser.error(f"--peer {NEEDS_EXTRA}.")
 
     peak = measured(_PEAK, sys.argv[1:])
     rate = peak["flops"] / peak["least"]
     print(f"{peak['device']}: matmul peak {rate / 1e9:,.0f} GFLOP/s; {args.images} images a step\n")
-    columns = _COLUMNS + ["the peer's s", "times the peer"] * bool(args.peer)
+    columns = [*_COLUMNS, "the peer's s", "times the peer"] if args.peer else _COLUMNS
     print(markdown_table(columns, []), flush=True)
     for name in args.only:
         cells = [name, *_cells(name, rate, bool(args.peer))]
@@ -62,7 +63,7 @@ def main() -> None:
 
 def _cells(name: str, rate: float, with_peer: bool) -> list[str]:
     if name in THEIRS and not importlib.util.find_spec("transformers"):
-        return ["needs `pip install '.[benchmark]'`"]
+        return [NEEDS_EXTRA]
     row = measured(name, sys.argv[1:])
     cells = [f"{row['seconds']:.3f}", f"{row['least']:.3f} to {row['most']:.3f}", f"{row['compile']:.0f}"]
     cells += [f"{row['bytes'] / 1e9:.1f}", "", ""]
@@ -80,12 +81,7 @@ def measured(name: str, flags: Sequence[str]) -> dict[str, Any]:
 
 
 def _ours(name: str, args: argparse.Namespace) -> dict[str, Any]:
-    from reformer_jax.runtime import devices, signals
-
-    devices.keep_freed_memory()
-    import jax
-
-    from benchmarks import workload
+    from benchmarks import workload  # Its imports would count towards a peer's memory.
 
     jax.config.update("jax_enable_compilation_cache", False)
     if name == _PEAK:
@@ -93,26 +89,19 @@ def _ours(name: str, args: argparse.Namespace) -> dict[str, Any]:
     layers = {f"model.{stack}_layers": args.layers for stack in ("encoder", "decoder")}
     work = workload.named(name, {"precision": args.precision, **layers}, args.images)
     with signals.listening():  # As in a run, where shapes compile side by side.
-        times = timing.time_calls(work.call, args.repeats, work.period)
+        times = common.time_calls(work.call, args.repeats, work.period)
     on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    return {**times, "flops": work.flops, "bytes": on_device or timing.host_peak_bytes()}
+    return {**times, "flops": work.flops, "bytes": on_device or common.host_peak_bytes()}
 
 
 def matmul_peak(precision: str) -> dict[str, Any]:
     """The fastest of many runs of a few large square matmuls, over all devices."""
-    import jax
-    import jax.numpy as jnp
-
-    from reformer_jax.runtime import devices
-
     dtype, device = devices.matmul_dtype(precision), jax.devices()[0]
-    multiply, results = (
-        jax.jit(lambda x: jnp.matmul(x, x, precision="highest" if dtype == jnp.float32 else None)),
-        [],
-    )
+    multiply = jax.jit(lambda x: jnp.matmul(x, x, precision="highest" if dtype == jnp.float32 else None))
+    results = []
     for size in (1024, 2048) if device.platform == "cpu" else (4096, 8192):
         matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
-        times = timing.time_calls(lambda x=matrix: multiply(x).block_until_ready(), repeats=10, period=4)  # type: ignore[misc]
+        times = common.time_calls(lambda x=matrix: multiply(x).block_until_ready(), repeats=10, period=4)  # type: ignore[misc]
         results.append({**times, "flops": 2 * size**3 * jax.device_count()})
     best = max(results, key=lambda result: result["flops"] / result["least"])
     return {**best, "device": f"{jax.device_count()} x {device.device_kind}, {jnp.dtype(dtype).name}"}
@@ -121,9 +110,6 @@ def matmul_peak(precision: str) -> dict[str, Any]:
 def _theirs(name: str, args: argparse.Namespace) -> dict[str, Any]:
     import torch
 
-    from reformer_jax.runtime import devices
-
-    devices.keep_freed_memory()  # PyTorch gains from it too.
     in_bfloat16 = args.precision == "bfloat16" or (args.precision == "auto" and torch.cuda.is_available())
     if name in THEIRS:
         from benchmarks import transformers_peer
@@ -133,8 +119,8 @@ def _theirs(name: str, args: argparse.Namespace) -> dict[str, Any]:
         from benchmarks import captioning_peer
 
         steps = captioning_peer.steps(args.peer, args.images, in_bfloat16)
-    times = timing.time_calls(steps[name.partition(" ")[2]], args.repeats)
-    memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else timing.host_peak_bytes()
+    times = common.time_calls(steps[name.partition(" ")[2]], args.repeats)
+    memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else common.host_peak_bytes()
     return {**times, "flops": 0, "bytes": memory}
 
 

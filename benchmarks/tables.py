@@ -11,25 +11,23 @@ from pathlib import Path
 from typing import Any
 
 import reformer_jax
-from benchmarks import flags
+from benchmarks import common
 from benchmarks.published import TABLES, Row, Table, Training
 from data_prep import recipe
-from reformer_jax.config import Config
-from reformer_jax.config_files import to_schema
-from reformer_jax.metrics.tables import markdown_table
+from reformer_jax.analysis.tables import markdown_table
+from reformer_jax.config_files import load_config, to_schema
 from reformer_jax.training.run import Run
 
 Scores = Mapping[str, float | None]
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = common.parser(__doc__, with_settings=True)
     add = parser.add_argument
     add("table", choices=TABLES)
     add("--data", type=Path, default="data", metavar="DIR", help="has the packed sets (default: %(default)s)")
     add("--glove", default="downloads/glove.6B.zip", metavar="F", help="default: %(default)s")
     add("--workdir", type=Path, default="runs/papers", metavar="DIR", help="default: %(default)s")
-    flags.add_settings(parser)
     add("--no-java", action="store_true", help="leave out METEOR and SPICE")
     add("--commands", action="store_true", help="only print each model's `reformer-jax train` command")
     return parser
@@ -39,12 +37,12 @@ def _parser() -> argparse.ArgumentParser:
 def main(args: argparse.Namespace) -> None:
     table = TABLES[args.table]
     trainings = {row.training.name: row.training for row in table.rows}
-    configs = {name: _config(training, args) for name, training in trainings.items()}
+    configs = {name: load_config(each.config, _settings(each, args)) for name, each in trainings.items()}
     if args.commands:
         print("\n".join(_command(training, args) for training in trainings.values()))
         return
     # Making a run checks it, so a mistake in the last does not wait for days of training.
-    runs = [Run(config, args.workdir / name) for name, config in configs.items()]
+    runs = [Run(to_schema(config), args.workdir / name) for name, config in configs.items()]
     for run in runs:
         run.train()
     scores: list[Scores] = [_scores(row, args) for row in table.rows]
@@ -57,7 +55,8 @@ def markdown(table: Table, scores: Sequence[Scores]) -> str:
     """`scores` has an item for each row, then one for any p-values. A score that is missing shows as a dash."""
     columns = table.columns.split()
     rows = [(row.title, row.published, ".1f") for row in table.rows]
-    rows += [("p", table.p_values, ".2g")] * bool(table.p_values)
+    if table.p_values:
+        rows.append(("p", table.p_values, ".2g"))
     lines = []
     for (title, published, style), ours in zip(rows, scores, strict=True):
         found = ("-" if (value := ours.get(name)) is None else format(value, style) for name in columns)
@@ -70,11 +69,7 @@ def _settings(training: Training, args: argparse.Namespace) -> dict[str, Any]:
     inputs = {key: str(args.data / name) for key, name in sets.items() if name}
     inputs |= {"data.glove": args.glove} if training.glove else {}
     # What makes a row that row comes last, so that no --set turns two rows into one model.
-    return inputs | flags.settings(args) | dict(training.settings)
-
-
-def _config(training: Training, args: argparse.Namespace) -> Config:
-    return to_schema(reformer_jax.load_config(training.config, _settings(training, args)))
+    return inputs | common.settings(args) | dict(training.settings)
 
 
 def _command(training: Training, args: argparse.Namespace) -> str:
@@ -84,8 +79,8 @@ def _command(training: Training, args: argparse.Namespace) -> str:
 
 
 def _predictions(row: Row, args: argparse.Namespace) -> Path:
-    name = "-".join([row.split, row.task or "captions", *[f"beam-{row.beam}"] * bool(row.beam)])
-    return args.workdir / row.training.name / f"{name}.jsonl"
+    beam = f"-beam-{row.beam}" if row.beam else ""
+    return args.workdir / row.training.name / f"{row.split}-{row.task or 'captions'}{beam}.jsonl"
 
 
 def _scores(row: Row, args: argparse.Namespace) -> Scores:
@@ -97,13 +92,9 @@ def _scores(row: Row, args: argparse.Namespace) -> Scores:
 
 
 def _p_values(first: Row, second: Row, args: argparse.Namespace) -> Scores:
-    analysis = reformer_jax.score(
-        _predictions(second, args),
-        args.data / first.training.captions,
-        against=_predictions(first, args),
-        split=first.split,
-        java=not args.no_java,
-    )
+    ours, theirs = _predictions(second, args), _predictions(first, args)
+    references = args.data / first.training.captions
+    analysis = reformer_jax.score(ours, references, against=theirs, split=first.split, java=not args.no_java)
     return {name: test.p for name, test in analysis.t_test.items()}
 
 

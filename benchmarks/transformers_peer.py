@@ -7,7 +7,7 @@ import torch
 from transformers import BartConfig, BartForConditionalGeneration
 from transformers.modeling_outputs import BaseModelOutput
 
-from benchmarks.sizes import CAPTIONS, FEATURE, LONGEST, MAX_WORDS, REGIONS, SHORTEST, WORDS
+from benchmarks.common import CAPTIONS, FEATURE, LONGEST, MAX_WORDS, REGIONS, SHORTEST, WORDS
 
 
 def steps(images: int, in_bfloat16: bool) -> dict[str, Callable[[], Any]]:

@@ -11,24 +11,14 @@ import jax
 import numpy as np
 from etils import epath
 
-from benchmarks import flops
-from benchmarks.sizes import (
-    CAPTIONS,
-    FEATURE,
-    IMAGES,
-    LONGEST,
-    MAX_WORDS,
-    PREDICATES,
-    REGIONS,
-    SHORTEST,
-    WORDS,
-)
+from benchmarks.common import CAPTIONS, FEATURE, IMAGES, LONGEST, MAX_WORDS, REGIONS, SHORTEST, WORDS
 from reformer_jax.config import Config
 from reformer_jax.config_files import load_config, to_schema
-from reformer_jax.data.dataset import write_dataset
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.folder import Trained
 from reformer_jax.inference.questions import Describe
+from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import END, FIRST_WORD
 from reformer_jax.model.network import Weights
 from reformer_jax.runtime import caches
@@ -38,6 +28,9 @@ from reformer_jax.training.run import Run, make_stage
 from reformer_jax.training.stages import Stage
 from reformer_jax.training.stages.captions import Captions
 from reformer_jax.training.step import Trainer
+
+_PREDICATES, _LABELS = 50, 150
+_BACKWARD = 3  # A matmul's two gradients each cost as much as it does.
 
 
 def scenes(count: int, regions: int = REGIONS, feature: int = FEATURE) -> Iterator[Scene]:
@@ -52,10 +45,10 @@ def scenes(count: int, regions: int = REGIONS, feature: int = FEATURE) -> Iterat
             width=640,
             height=640,
             boxes=np.concatenate([corners, corners + random.uniform(20, 300, (regions, 2))], axis=1),
-            labels=[f"label{i}" for i in random.integers(150, size=regions)],
+            labels=[f"label{i}" for i in random.integers(_LABELS, size=regions)],
             features=random.random((regions, feature), np.float32),
             captions=[" ".join(f"w{word}" for word in itertools.islice(words, length)) for length in lengths],
-            relations=[Relation(i, f"p{random.integers(PREDICATES)}", i + 1) for i in range(regions // 4)],
+            relations=[Relation(i, f"p{random.integers(_PREDICATES)}", i + 1) for i in range(regions // 4)],
         )
 
 
@@ -66,9 +59,7 @@ def dataset(count: int = 400) -> Path:
     return folder
 
 
-def settings(
-    overrides: Mapping[str, Any], images: int = IMAGES, relation_head: bool = False
-) -> dict[str, Any]:
+def settings(overrides: Mapping[str, Any], images: int = IMAGES, relations: bool = False) -> dict[str, Any]:
     """Overrides of `transformer:paper`, which is 3+3 layers at width 512, that add box attention."""
     return {
         "model.box_attention": True,
@@ -76,11 +67,11 @@ def settings(
         "scst.encoder_dropout": False,
         "scst.decoder_dropout": False,
         "data.expects_glove": False,
-        "model.relation_head": relation_head,
-        "model.pair_geometry": relation_head,
+        "model.relation_head": relations,
+        "model.pair_geometry": relations,
         "inferred_labels.soft": True,
         "data.captions": str(dataset()),
-        "data.graphs": str(dataset()) if relation_head else "",
+        "data.graphs": str(dataset()) if relations else "",
         "data.min_word_count": 1,
         **{f"{stage}.batch_size": images for stage in ("relations", "captions", "scst")},
         **overrides,
@@ -105,7 +96,7 @@ class Work:
     call: Callable[[], Any]
     period: int
     images: int
-    flops: float  # The useful ones of a mean step, or 0 where they are not counted.
+    flops: float  # A mean step's matmuls on real tokens and regions, each once. 0 where they are not counted.
     steps: float = 1  # In a mean call.
 
 
@@ -142,33 +133,50 @@ class Product:
         if name == "captions":
             packed: Any = (stage.batches(step).captions for step in range(steps))
             length = sum(batch.captions.mask.sum() for batch in packed) / (steps * images * CAPTIONS)
-        # In SCST, the forward pass is the one that draws the samples.
-        useful = flops.training(self.card, images, REGIONS, CAPTIONS, length)
+        # Inputs need no gradient. In SCST, the forward pass is the one that draws the samples.
+        inputs, layers = _image_flops(self.card)
+        useful = images * (
+            2 * inputs + _BACKWARD * (layers + CAPTIONS * length * _token_flops(self.card, length))
+        )
         return Work(call, period, images, 0 if self.card.config.relation_head else useful, steps / period)
 
     def decoding(self, beams: int, period: int = 1) -> Work:
         stage, question = self.stage("scst"), Describe(self.card, Decoding(beams), ("captions",))
         model = stage.plan.predictor(self._model)
-        upcoming = itertools.cycle(
-            [batch for step in range(period) if (batch := stage.batches(step).captions)]
-        )
+        batches: list[Any] = [stage.batches(step).captions for step in range(period)]
+        upcoming = itertools.cycle((batch.regions, batch.seeds, batch.regions.mask) for batch in batches)
 
         def call() -> Any:
-            batch = next(upcoming)
-            mask = batch.regions.mask
-            return jax.block_until_ready(
-                model.ask(question, [batch.regions], batch.seeds, mask.astype("f4"), mask)
-            )
+            regions, seeds, mask = next(upcoming)
+            return jax.block_until_ready(model.ask(question, [regions], seeds, mask.astype("f4"), mask))
 
         images = stage.plan.settings.batch_size
-        return Work(call, period, images, flops.search(self.card, images, REGIONS, beams, MAX_WORDS))
+        tokens = 1 + beams * (MAX_WORDS - 1)  # The first step has one distinct hypothesis.
+        useful = images * (sum(_image_flops(self.card)) + tokens * _token_flops(self.card, MAX_WORDS))
+        return Work(call, period, images, useful)
+
+
+def _image_flops(card: Card) -> tuple[float, float]:
+    """Of the layers that read an image's input, and of the others up to its cross-attention keys and values."""
+    config, width = card.config, card.config.width
+    geometry = REGIONS * 64 * config.heads * config.encoder_layers if config.box_attention else 0
+    layer = 4 * width**2 + 2 * width * config.ffn_width + 2 * REGIONS * width
+    others = config.encoder_layers * layer + config.decoder_layers * 2 * width**2
+    return 2 * REGIONS * (card.feature_dim * width + geometry), 2 * REGIONS * others
+
+
+def _token_flops(card: Card, length: float) -> float:
+    """In a caption of that length, of which a token on average attends to half."""
+    config, width = card.config, card.config.width
+    layer = 6 * width**2 + 2 * width * config.ffn_width + 2 * (REGIONS + (length + 1) / 2) * width
+    return 2 * (config.decoder_layers * layer + width * card.word_count)
 
 
 def named(name: str, overrides: Mapping[str, Any], images: int) -> Work:
     """A row of `benchmarks.speed`."""
     if name.endswith("with dropout"):
         overrides = {**overrides, "scst.encoder_dropout": True, "scst.decoder_dropout": True}
-    product = Product(config(overrides, images=images, relation_head=name.endswith("relation head")))
+    product = Product(config(overrides, images=images, relations=name.endswith("relation head")))
     if name.startswith("cross-entropy"):
         return product.training("captions", period=8)
     if name.startswith("SCST"):
