@@ -203,6 +203,3 @@ def _publish_folder(stage: Path, folder: epath.Path, owner: _Owner) -> None:
 def write(path: epath.PathLike, content: bytes) -> None:
     with replacing(path, brief=True) as written:
         written.write_bytes(content)
-
-
-refuse_precious = check
