@@ -115,8 +115,8 @@ def made_once(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_data(made_once):
     """Packed graph and caption folders of generated scenes. Each split has images with little in them."""
-    from reformer_jax.data.dataset import write_dataset
     from reformer_jax.data.demo import generate
+    from reformer_jax.data.writing import write_dataset
 
     def scenes(seed):
         for number, scene in enumerate(generate(seed, {"train": 27, "val": 11, "test": 11})):

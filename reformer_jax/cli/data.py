@@ -98,7 +98,7 @@ def extract_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run_extract(args: argparse.Namespace) -> int:
-    from reformer_jax.formats import read_regions
+    from reformer_jax.formats.joining import read_regions
     from reformer_jax.formats.photos import find_photos
     from reformer_jax.runtime.caches import enable_compilation_cache
     from reformer_jax.runtime.devices import keep_freed_memory

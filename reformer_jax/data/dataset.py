@@ -14,13 +14,11 @@ from etils import epath
 from jaxtyping import Bool, Int
 
 from reformer_jax.data import example, layout
-from reformer_jax.data.writing import write_dataset
 from reformer_jax.errors import UserError
 from reformer_jax.formats import scene_file
 from reformer_jax.runtime import files
 from reformer_jax.scene import Scene, split_name
 
-__all__ = ["Dataset", "Split", "write_dataset"]
 _REMEDY = "Copy the whole folder again, or pack it again."
 
 

@@ -16,8 +16,7 @@ from etils import epath
 from reformer_jax.config import ModelConfig, from_dict
 from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing.report import MAX_BOXES
-from reformer_jax.formats.torch_checkpoint import read_state_dict
-from reformer_jax.formats.torch_checkpoint_infos import Infos, read_infos
+from reformer_jax.formats.torch_checkpoint import Infos, read_infos, read_state_dict
 from reformer_jax.inference.folder import save_model
 from reformer_jax.model.card import Card
 from reformer_jax.model.network import Network, Weights

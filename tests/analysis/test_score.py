@@ -7,7 +7,7 @@ from scipy import stats
 from reformer_jax import Scene, UserError
 from reformer_jax.analysis.score import score as score_in_python
 from reformer_jax.cli import main
-from reformer_jax.data.dataset import write_dataset
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.metrics.captions import score_captions
 
 REFERENCES = {

@@ -11,10 +11,11 @@ from reformer_jax import Scene
 from reformer_jax.config import DataConfig
 from reformer_jax.data.batches import CaptionBatches, GraphBatches
 from reformer_jax.data.corpus import Corpus
-from reformer_jax.data.dataset import Dataset, write_dataset
+from reformer_jax.data.dataset import Dataset
 from reformer_jax.data.order import Order
 from reformer_jax.data.pairs import matched_boxes, true_labels, true_pairs
 from reformer_jax.data.regions import kept_boxes
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import END, NO_LABEL, UNKNOWN_LABEL, UNKNOWN_WORD
 from reformer_jax.training.scst.ngrams import NgramTable

@@ -8,7 +8,7 @@ import pytest
 
 from reformer_jax.boxes import iou
 from reformer_jax.detector import Detector
-from reformer_jax.formats import read_regions
+from reformer_jax.formats.joining import read_regions
 from reformer_jax.formats.parsing.ids import image_key
 from reformer_jax.formats.photos import find_photos
 

@@ -10,8 +10,9 @@ from scipy import special
 import reformer_jax
 from reformer_jax import UserError
 from reformer_jax.cli import main
-from reformer_jax.data.dataset import Dataset, write_dataset
+from reformer_jax.data.dataset import Dataset
 from reformer_jax.data.regions import to_regions
+from reformer_jax.data.writing import write_dataset
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.folder import load_model
 from reformer_jax.metrics.captions import score_captions

@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Iterator
 
 from reformer_jax.errors import UserError
-from reformer_jax.runtime import streams
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +82,3 @@ class Report:
         """Warns of everything noted."""
         for line in self.summary():
             logger.warning("%s", line)
-
-
-progress = streams.progress

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from reformer_jax import UserError
 from reformer_jax.cli import main
 from reformer_jax.formats.scene_file import read_scenes
-from reformer_jax.formats.torch_checkpoint import read_state_dict
-from reformer_jax.formats.torch_checkpoint_infos import Infos, read_infos
+from reformer_jax.formats.torch_checkpoint import Infos, read_infos, read_state_dict
 from reformer_jax.inference.model import load
 from reformer_jax.tools.importing import convert, import_checkpoint
 

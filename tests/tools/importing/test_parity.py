@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from reformer_jax.config_files import load_config, to_schema
-from reformer_jax.formats.torch_checkpoint_infos import Infos
+from reformer_jax.formats.torch_checkpoint import Infos
 from reformer_jax.model import geometry
 from reformer_jax.model.decoding.beam import beam_search
 from reformer_jax.model.decoding.prefixes import Rules
