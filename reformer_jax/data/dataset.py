@@ -25,13 +25,7 @@ _REMEDY = "Copy the whole folder again, or pack it again."
 class Dataset:
     """A folder that `pack` wrote. Opening it reads one small file.
 
-    Attributes:
-        path: The folder.
-        splits: The names of its splits.
-        fingerprint: A hash of the content, wherever the folder is.
-        feature_dim: The width of the features, or 0 without any.
-        feature_source: The extractor that they come from.
-        notes: A line for each kind of thing that packing skipped or changed.
+    Its `fingerprint` is a hash of the content, and its `feature_dim` is 0 if it has no features.
     """
 
     def __init__(self, folder: epath.PathLike) -> None:
@@ -172,9 +166,7 @@ class Split:
 def read_scenes(path: epath.PathLike, split: str | None = None) -> Iterator[Scene]:
     """The scenes of a scene file, or of a folder that `pack` wrote, in order and with their features.
 
-    Args:
-        path: The file, or the folder, which may be in a bucket. A folder's scenes all have their `split` set.
-        split: The only split to read. One that is not there raises `UserError`.
+    A folder's scenes all have their `split` set. Naming a split that is not there raises `UserError`.
     """
     path = files.as_path(path)
     if files.in_bucket(path) or os.path.isdir(path):

@@ -44,20 +44,11 @@ def pack(
     """Joins files by image id, and writes them to the folder `out` as a data set.
 
     Each input is a path, several paths, or an iterable of `Scene`s. Formats are recognised by content.
+    The arguments are the options of `reformer-jax pack`, which docs/data.md explains.
 
     Args:
-        out: A local folder or a gs:// one. A data set already there is replaced once the new one is whole.
-        scenes: Scene files.
-        regions: Boxes with features or labels. Beside `graphs`, they must be the true boxes.
-        captions: Reference captions.
-        graphs: True boxes, labels and relations.
-        detections: A detector's regions. They become the input, and the graph becomes each scene's `truth`.
-        sizes: Image sizes, for formats that lack them.
         splits: For each split a file that lists its images, or the ids themselves. If nothing names a split,
             every image goes to "train".
-        labels: A file that names class numbers.
-        feature_source: The extractor's name, in place of the one that the format implies.
-        skip_bad: Whether to leave bad input out, and list it, rather than raise `UserError`.
         report: Notes that a recipe has made so far, to be saved with the data set. It overrides `skip_bad`.
     """
     report = report or new_report(skip_bad)
@@ -87,11 +78,10 @@ def joined_scenes(
         raise UserError(
             "There is nothing to pack. After OUT, name scene files, --regions, --captions or --graphs."
         )
-    files = readers.files_of(source for listed in opened.values() for source in listed)
+    context = Context(report, labels, (source.data for listed in opened.values() for source in listed))
     for name, members in (splits or {}).items():
         writing.check_split_name(name)
         opened[f"split {name}"] = _split_sources(name, members)
-    context = Context(report, labels, files)
     joined = join(opened, context)
     first = list(itertools.islice(joined, 1))  # By now the images have been counted.
     spellings: dict[tuple[str, str], str] = {}

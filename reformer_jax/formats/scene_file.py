@@ -28,13 +28,9 @@ _ID_IN_BROKEN_LINE = re.compile(r'"id"\s*:\s*"?([^",}]{1,200})')
 
 def read_scenes(path: str | os.PathLike[str]) -> Iterator[Scene]:
     """The scenes of a file, in order, with their features."""
-    yield from scenes_in(files.local_path(path), report := Report())
+    report = Report()
+    yield from (note_stray_boxes(scene, report) for scene in _read(files.local_path(path), report, _scene))
     report.log()
-
-
-def scenes_in(path: Path, report: Report) -> Iterator[Scene]:
-    """The same, with a report of the caller's."""
-    return (note_stray_boxes(scene, report) for scene in _read(path, report, _scene))
 
 
 def read_pieces(path: Path, context: Context) -> Iterator[Piece]:

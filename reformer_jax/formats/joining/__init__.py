@@ -17,7 +17,7 @@ from reformer_jax.formats.joining.identity import Entry, Images
 from reformer_jax.formats.parsing.groups import Groups
 from reformer_jax.formats.parsing.piece import Context, PathLike, Piece
 from reformer_jax.formats.parsing.report import BAD_INPUT, Report
-from reformer_jax.formats.readers import COCO, SCENE_FILE, InputFile, Inputs, files_of, open_sources
+from reformer_jax.formats.readers import COCO, SCENE_FILE, InputFile, Inputs, open_sources
 from reformer_jax.runtime.streams import progress
 from reformer_jax.scene import Scene, split_name
 
@@ -118,10 +118,10 @@ def read_regions(
     The arguments are `pack`'s. With `by_file_name`, a file name replaces the id beside it.
     """
     regions, sized, report = open_sources(paths), open_sources(sizes), Report()
-    context = Context(report, labels, files_of([*regions, *sized]))
+    context = Context(report, labels, [source.data for source in (*regions, *sized)])
     for is_scene_file, run in itertools.groupby(regions, lambda source: source.format is SCENE_FILE):
         if is_scene_file:
-            scenes = (scene for source in run for scene in scene_file.scenes_in(source.data, report))
+            scenes = (scene for source in run for scene in scene_file.read_scenes(source.data))
         else:
             scenes = (scene for _, scene in join({"regions": [*run], "sizes": sized}, context, by_file_name))
         yield from (with_feature_source(scene, feature_source) for scene in scenes)

@@ -113,8 +113,8 @@ def size_in(fields: Any, width: str = "width", height: str = "height") -> tuple[
 class Context:
     """Shared by the readers of one run. `labels` is the user's file of class names, and `files` every input."""
 
-    def __init__(self, report: Report, labels: PathLike | None = None, files: Sequence[Path] = ()) -> None:
-        self.report, self.files = report, files
+    def __init__(self, report: Report, labels: PathLike | None = None, files: Iterable[object] = ()) -> None:
+        self.report, self.files = report, [file for file in files if isinstance(file, Path)]
         self.labels = read_names(local_path(labels)) if labels else {}
         self.categories: dict[int, str] = {}  # Of the COCO files read so far.
         self.images = 0  # How many the files without features mention, once those are read.

@@ -69,11 +69,6 @@ def open_sources(inputs: Inputs) -> list[InputFile]:
     return [*alone, InputFile(" and ".join(map(str, genome)), _VISUAL_GENOME, genome)] if genome else alone
 
 
-def files_of(sources: Iterable[InputFile]) -> list[Path]:
-    """Those among which a format looks for its companions."""
-    return [source.data for source in sources if isinstance(source.data, Path)]
-
-
 def recognise(path: Path) -> Format:
     """The format of a file or folder. Raises `UserError` if it has none that is read here."""
     with text.reading(path):
