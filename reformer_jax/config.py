@@ -203,14 +203,12 @@ def from_dict(schema: type[_Section], values: Mapping[str, Any], prefix: str = "
 def to_dict(section: Any) -> dict[str, Any]:
     """A dataclass as nested plain values, with the user's code by its name."""
     values = {field.name: getattr(section, field.name) for field in dataclasses.fields(section)}
-    return {
-        name: code_name(value)
-        if callable(value)
-        else to_dict(value)
-        if dataclasses.is_dataclass(value)
-        else value
-        for name, value in values.items()
-    }
+    for name, value in values.items():
+        if callable(value):
+            values[name] = code_name(value)
+        elif dataclasses.is_dataclass(value):
+            values[name] = to_dict(value)
+    return values
 
 
 def code_name(code: Code) -> str:
@@ -230,11 +228,9 @@ def code_in(section: Any) -> dict[str, Code]:
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
-        flat.update(
-            flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
-        )
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
     return flat
 
 

@@ -28,11 +28,9 @@ class MetricsLog:
         self._events = None
         if not hosts.is_leader():
             return
-        self._lines = {
-            key: line
-            for key, line in self._read().items()
-            if line["stage"] != stage or line["step"] <= resumed_step
-        }
+        for (number, step), line in self._read().items():
+            if STAGES[number] != stage or step <= resumed_step:
+                self._lines[number, step] = line
         self._rewrite()
         with files.writing(self._path.parent):
             self._mirror = files.Mirror(workdir / "tensorboard" / stage)

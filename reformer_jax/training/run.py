@@ -134,7 +134,7 @@ class Run:
             min_confidence=last.card.min_confidence, predicate_frequencies=last.card.predicate_frequencies
         )
         hosts.on_leader(save_model, self.workdir / "model", card, model.weights)
-        name, scores = self.config.report_split, {}
+        name, scores = self.config.report_split, dict[str, float]()
         evaluation = Evaluation(last.predictor(Trained(card, model.weights)))
         for role, source in self.sources.items():
             split = source.seen_by(card).held_out(name)

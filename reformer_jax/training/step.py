@@ -85,25 +85,20 @@ class Trainer:
             self._compiling[dispatch.shape] = signals.in_thread(in_turn)
 
     def _arguments(self, dispatch: Dispatch) -> tuple[Any, ...]:
-        counts, constants, seed = self._shared
-        stop = self._stop_flags[signals.pending() > 0]
-        return dispatch.batches, counts[dispatch.steps], self._tables, constants, seed, stop
+        counts, stop_flags, fixed = self._on_devices
+        return dispatch.batches, counts[dispatch.steps], *fixed, stop_flags[signals.pending() > 0]
 
     @functools.cached_property
-    def _shared(self) -> Any:
+    def _on_devices(self) -> tuple[Any, ...]:
+        stage, placement = self._stage, self._placement
         counts = [np.asarray(count, np.int32) for count in range(self._steps_per_dispatch + 1)]
-        shared = counts, self._stage.constants, np.asarray(self._stage.plan.seed, np.uint32)
-        return self._placement.put_state(shared, jax.tree.map(lambda _: self._placement.everywhere, shared))
-
-    @functools.cached_property
-    def _tables(self) -> Tables:
-        return tuple(table.put(self._placement) if table else None for table in self._stage.tables)
-
-    @functools.cached_property
-    def _stop_flags(self) -> list[Bool[Array, " devices"]]:
-        """One rides along with each step, so that hosts agree on a signal without a collective of their own."""
-        devices = len(self._placement.local_rows(self._placement.size))
-        return [self._placement.put_rows(np.full(devices, is_on)) for is_on in (False, True)]
+        shared = counts, stage.constants, np.asarray(stage.plan.seed, np.uint32)
+        counts, *fixed = placement.put_state(shared, jax.tree.map(lambda _: placement.everywhere, shared))
+        tables = tuple(table.put(placement) if table else None for table in stage.tables)
+        # A flag rides along with each step, so that hosts agree on a signal without a collective of their own.
+        devices = len(placement.local_rows(placement.size))
+        stop_flags = [placement.put_rows(np.full(devices, is_on)) for is_on in (False, True)]
+        return counts, stop_flags, (tables, *fixed)
 
     def _trained(self, weights: Weights) -> Weights:
         frozen = (*self._stage.frozen, STANDARDIZER)

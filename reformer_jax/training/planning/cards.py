@@ -94,14 +94,9 @@ def _with_inputs(card: Card, source: TrainingData, config: Config, glove: Vector
         if not config.inferred_labels.force:
             source.check_features(card, "train on these")
         elif had.use_features and not card.reads(dataset.feature_dim, dataset.feature_source):
-            _logger.warning(
-                "data.%s has another extractor's features, so what the model learned of features is lost.",
-                source.role,
-            )
+            _logger.warning("The extractor has changed, so what the model learned of features is lost.")
         if config.freeze_encoder and not had.use_features and source.role == "captions":
-            _logger.warning(
-                "The frozen encoder was trained without features, so those of the captions go unused."
-            )
+            _logger.warning("The frozen encoder was trained without features, so the captions' go unused.")
         card = card.replace(
             use_features=True, feature_dim=dataset.feature_dim, feature_source=dataset.feature_source
         )
@@ -117,17 +112,15 @@ def _with_inputs(card: Card, source: TrainingData, config: Config, glove: Vector
         # GloVe lets the first stage know the later stages' labels without seeing them.
         every = (name for each in sources.values() for name in each.corpus.labels)
         by_glove = [name for name in every if name_vector(name, glove) is not None]
-        card = card.replace(
-            use_labels=True, labels=_with_names(card, "label", [*source.corpus.labels, *by_glove])
-        )
+        labels = _with_names(card, "label", [*source.corpus.labels, *by_glove])
+        card = card.replace(use_labels=True, labels=labels)
     return card
 
 
 def _with_graphs(card: Card, graphs: TrainingData, config: Config) -> Card:
     trains_unlabelled = config.data.hide_labels or not (card.config.use_labels and graphs.has_labels)
-    names_boxes = (
-        card.config.use_features and graphs.has_features and graphs.corpus.labels and trains_unlabelled
-    )
+    has_features = card.config.use_features and graphs.has_features
+    names_boxes = has_features and graphs.corpus.labels and trains_unlabelled
     card = card.replace(
         labels=_with_names(card, "label", graphs.corpus.labels),
         predicates=_with_names(card, "predicate", graphs.corpus.predicates),

@@ -84,9 +84,8 @@ def initial_weights(
     def build(seed: jax.Array, previous: Weights, pretrained: Weights) -> Weights:
         weights = Network(card, nnx.Rngs(random_key(seed))).weights()
         for name, table in pretrained.items():
-            weights[name] = jnp.where(
-                table.any(axis=1, keepdims=True), table * weights[name].std(), weights[name]
-            )
+            is_known = table.any(axis=1, keepdims=True)
+            weights[name] = jnp.where(is_known, table * weights[name].std(), weights[name])
         for name, old in previous.items():
             weights[name] = weights[name].at[tuple(map(slice, old.shape))].set(old)
         return weights

@@ -54,10 +54,8 @@ class TrainingData:
                 raise UserError(
                     f"data.{role}: the train split of {folder} has no {lacking}. Pack it with --{role}."
                 )
-            if part.feature_dim and not (
-                part.feature_dim == mixed.feature_dim
-                and same_features(part.feature_source, mixed.feature_source)
-            ):
+            is_alike = same_features(part.feature_source, mixed.feature_source)
+            if part.feature_dim and not (is_alike and part.feature_dim == mixed.feature_dim):
                 raise UserError(
                     f"data.{role}: {folder} has {part.feature_dim}-number features from "
                     f"{part.feature_source!r}, and another set {mixed.feature_dim}-number ones from "

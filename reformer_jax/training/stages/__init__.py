@@ -98,7 +98,7 @@ class Stage(abc.ABC):
 
     def validate(self, weights: Weights) -> dict[str, float]:
         """On the val splits that there are. Graphs get SGDet where they have detections, and otherwise PredCls."""
-        plan, scores = self.plan, {}
+        plan, scores = self.plan, dict[str, float]()
         evaluation = Evaluation(plan.predictor(Trained(plan.card, weights)))
         if plan.graphs and (split := plan.graphs.seen_by(plan.card).held_out("val")):
             scores |= evaluation.graphs(

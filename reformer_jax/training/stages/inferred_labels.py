@@ -5,6 +5,7 @@ rest and weighted to stand for them.
 """
 
 import dataclasses
+import functools
 import itertools
 import logging
 import math
@@ -43,22 +44,21 @@ def stored_or_inferred(plan: StagePlan, teacher: Trained, workdir: epath.Path) -
     origin = digest([teacher.digest, split.dataset.fingerprint, plan.card.max_regions, vars(config)])
     path = workdir / f"{_PREFIX}{origin}.safetensors"
     stored = _read(path, len(split))
-    if all(hosts.gather(stored is not None)):
-        assert stored is not None
+    if all(hosts.gather(stored is not None)) and stored is not None:
         return stored
     teacher = Trained(teacher.card.replace(max_regions=plan.card.max_regions), teacher.weights)
     # What a set without features taught, the teacher knows only without them.
     with_features = not (plan.graphs and plan.graphs.mixes_inputs)
     targets = _infer(plan.predictor(teacher), split, config, with_features)
-
-    def store() -> None:
-        for other in files.children(workdir):
-            if other.name.startswith(_PREFIX):
-                files.remove(other)
-        files.write_whole(path, safetensors.numpy.save(targets._asdict()))
-
-    hosts.on_leader(store)
+    hosts.on_leader(_store, path, targets)
     return targets
+
+
+def _store(path: epath.Path, targets: PairTargets) -> None:
+    for other in files.children(path.parent):
+        if other.name.startswith(_PREFIX):
+            files.remove(other)
+    files.write_whole(path, safetensors.numpy.save(targets._asdict()))
 
 
 def _read(path: epath.Path, images: int) -> PairTargets | None:
@@ -118,9 +118,8 @@ class LabelPairs:
     def __call__(self, readings: questions.Readings, seeds: UInt32[Array, " batch"]) -> PairTargets:
         ((network, encoded),) = readings
         probabilities = jax.nn.softmax(network.relation_head.all_pairs(encoded))
-        return jax.vmap(lambda *image: _image_labels(self.config, *image))(
-            probabilities, encoded.regions.mask, seeds
-        )
+        of_image = functools.partial(_image_labels, self.config)
+        return jax.vmap(of_image)(probabilities, encoded.regions.mask, seeds)
 
 
 def _image_labels(
@@ -136,9 +135,9 @@ def _image_labels(
     slots = min(config.pairs, regions * regions)
     best = lax.top_k(related, slots // 2)[1]
     is_rest = is_pair.at[best].set(False)
-    draws = jax.vmap(lambda pair: jax.random.uniform(jax.random.fold_in(random_key(seed), pair)))(
-        _pair_numbers(regions)
-    )
+    # A pair has the same number at any padding, so that its draw does not depend on the batch.
+    numbers = ((jnp.arange(regions)[:, None] << 16) + jnp.arange(regions)).ravel()
+    draws = jax.vmap(jax.random.uniform)(jax.vmap(jax.random.fold_in, (None, 0))(random_key(seed), numbers))
     drawn = lax.top_k(jnp.where(is_rest, draws, -1), slots - len(best))[1]
     stands_for = jnp.maximum(is_rest.sum() / len(drawn), 1)
     chosen = jnp.concatenate([best, drawn])
@@ -156,8 +155,3 @@ def _image_labels(
         predicates = jnp.where(jnp.arange(slots) < expected, likeliest, BACKGROUND)[:, None]
     pairs = jnp.stack(jnp.divmod(chosen, regions), axis=1)
     return PairTargets(pairs.astype(jnp.int16), predicates.astype(jnp.uint16), weights.astype(jnp.float16))
-
-
-def _pair_numbers(regions: int) -> Int[Array, " pairs"]:
-    """The same for a pair at any padding, so that its draw does not depend on the batch."""
-    return ((jnp.arange(regions)[:, None] << 16) + jnp.arange(regions)).ravel()
