@@ -34,13 +34,13 @@ def run_predict(args: argparse.Namespace) -> int:
     from reformer_jax.inference.decoding import Decoding, check_batch_size
     from reformer_jax.inference.model import load
     from reformer_jax.runtime.devices import keep_freed_memory
-    from reformer_jax.tools.predict import InputFiles, OutputFiles, predict_files
+    from reformer_jax.tools.predict import InputFiles, checked_outputs, predict_files
 
     keep_freed_memory()
     decoding = Decoding(**flags.choices(args))
     check_batch_size(args.batch_size)
     inputs = InputFiles(args.inputs, args.sizes, args.labels, args.feature_source, args.split)
-    outputs = OutputFiles.checked(inputs, out=args.out, coco=args.coco, html=args.html, png=args.png)
+    outputs = checked_outputs(inputs, _values(args, "out", "coco", "html", "png"))
     model = load(args.model, precision=args.precision, classes=args.classes, code=args.code)
     predict_files(model, inputs, outputs, decoding, args.batch_size)
     return 2 if inputs.unreadable else 0

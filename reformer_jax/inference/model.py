@@ -61,10 +61,8 @@ class Model:
     """One trained network, or an ensemble that averages their probabilities. `load` makes one.
 
     An input is a `Scene`, or a photograph as a path, a PIL image or an array. A method that takes `inputs`
-    gives one result for one input, and a list for several or for a folder of photographs.
-
-    Attributes:
-        card: Its architecture and vocabularies.
+    gives one result for one input, and a list for several or for a folder of photographs. `card` holds its
+    architecture and vocabularies.
     """
 
     def __init__(
@@ -101,9 +99,8 @@ class Model:
         if caption is not None:
             require_output(self.card, "captions")
             found = found.replace(caption=" ".join(self.card.caption_words(caption)), candidates=None)
-        return explained(
-            self.predictor, scene, found, None if isinstance(source, Scene) else read_photo(source)
-        )
+        photo = None if isinstance(source, Scene) else read_photo(source)
+        return explained(self.predictor, scene, found, photo)
 
     @overload
     def encode(self, inputs: Input, *, batch_size: int = ...) -> _Array: ...  # type: ignore[overload-overlap]
@@ -114,9 +111,8 @@ class Model:
 
         Boxes beyond the model's `max_regions`, which it does not see, get NaN.
         """
-        return _as_given(
-            inputs, self.predictor.about_boxes(questions.region_states, self._scenes(inputs), batch_size)
-        )
+        states = self.predictor.about_boxes(questions.region_states, self._scenes(inputs), batch_size)
+        return _as_given(inputs, states)
 
     @overload
     def predicate_probabilities(self, inputs: Input, *, batch_size: int = ...) -> _Array: ...  # type: ignore[overload-overlap]
@@ -175,12 +171,12 @@ class Model:
         from reformer_jax.inference.evaluation import Evaluation, check_output
 
         check_batch_size(batch_size)
-        if not isinstance(dataset, str | os.PathLike | Dataset):
+        if not isinstance(dataset, str | os.PathLike):
             raise UserError(
                 f"`evaluate` takes the folder of a packed data set, not a {type(dataset).__name__}. "
                 "Pack scenes first, with reformer_jax.pack(FOLDER, scenes)."
             )
-        scenes = (dataset if isinstance(dataset, Dataset) else Dataset(dataset)).split(split)
+        scenes = Dataset(dataset).split(split)
         if path := files.local_path(out) if out else None:
             hosts.on_leader(check_output, path)
         on_all_devices = dataclasses.replace(self.predictor, placement=Placement.of())
@@ -208,9 +204,8 @@ class Model:
         InputWatch([card]).check(scenes)
         captions = [[card.caption_ids(text)[: card.config.max_words] for text in s.captions] for s in scenes]
         tokens = max((sum(len(words) + 1 for words in row) for row in captions), default=0)
-        regions = to_regions(
-            scenes, card, (len(scenes), self.predictor.padded_width(scenes)), card.config.use_features
-        )
+        shape = len(scenes), self.predictor.padded_width(scenes)
+        regions = to_regions(scenes, card, shape, card.config.use_features)
         return regions, PackedCaptions.of(captions, round_up(tokens, 16))
 
     def save(self, folder: epath.PathLike) -> None:
@@ -235,9 +230,7 @@ class Model:
 
     def _scenes(self, inputs: Any) -> Iterator[Scene]:
         """Scenes as they are, and photographs through the detector."""
-        for are_scenes, run in itertools.groupby(
-            each_image(inputs), lambda source: isinstance(source, Scene)
-        ):
+        for are_scenes, run in itertools.groupby(each_image(inputs), lambda each: isinstance(each, Scene)):
             sources: Iterator[Any] = run
             yield from sources if are_scenes else self.detector.detect(sources)
 

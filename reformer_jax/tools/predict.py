@@ -2,13 +2,12 @@
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import itertools
 import json
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -96,55 +95,46 @@ def _readable(paths: Sequence[Path]) -> Iterator[Image.Image]:
             yield read_photo(path)
 
 
-@dataclasses.dataclass(frozen=True)
-class OutputFiles:
-    """The files to write, each named as its flag is."""
+def checked_outputs(inputs: InputFiles, names: Mapping[str, str | None]) -> dict[str, epath.Path]:
+    """The paths to write, by flag. Refuses whatever can be refused before a model is read."""
+    paths: dict[str, epath.Path] = {}
+    for flag, path in ((flag, files.as_path(name)) for flag, name in names.items() if name):
+        if other := next((other for other in paths if paths[other].resolve() == path.resolve()), None):
+            raise UserError(f"{path} is given to --{other} too. Name another output file.")
+        is_folder = flag == "png" and not is_one_png(path)
+        paths[flag] = outputs.check(path, inputs.files, "folder" if is_folder else "file")
+    _check_count(paths.get("png"), len(inputs.photos))
+    for photo in inputs.photos if "coco" in paths else ():
+        coco_id(photo.name)
+    return paths
 
-    out: epath.Path | None = None
-    coco: epath.Path | None = None
-    html: epath.Path | None = None
-    png: epath.Path | None = None
 
-    @classmethod
-    def checked(cls, inputs: InputFiles, **named: str | None) -> "OutputFiles":
-        """Refuses whatever can be refused before a model is read."""
-        paths: dict[str, epath.Path] = {}
-        for flag, path in ((flag, files.as_path(name)) for flag, name in named.items() if name):
-            if other := next((other for other in paths if paths[other].resolve() == path.resolve()), None):
-                raise UserError(f"{path} is given to --{other} too. Name another output file.")
-            is_folder = flag == "png" and not is_one_png(path)
-            paths[flag] = outputs.check(path, inputs.files, "folder" if is_folder else "file")
-        for photo in inputs.photos if "coco" in paths else ():
-            coco_id(photo.name)
-        (wanted := cls(**paths)).check_count(len(inputs.photos))
-        return wanted
-
-    def check_count(self, images: int) -> None:
-        if images > 1 and self.png and is_one_png(self.png):
-            raise UserError(f"{self.png} can hold one image, and there are several. Give --png a folder.")
+def _check_count(png: epath.Path | None, images: int) -> None:
+    if images > 1 and png and is_one_png(png):
+        raise UserError(f"{png} can hold one image, and there are several. Give --png a folder.")
 
 
 def predict_files(
-    model: Model, inputs: InputFiles, wanted: OutputFiles, decoding: Decoding, batch_size: int
+    model: Model, inputs: InputFiles, paths: Mapping[str, epath.Path], decoding: Decoding, batch_size: int
 ) -> None:
     """Writes the outputs, or else prints the predictions."""
-    if wanted.coco and "captions" not in model.card.outputs:
+    out, coco, html, png = map(paths.get, ("out", "coco", "html", "png"))
+    if coco and "captions" not in model.card.outputs:
         raise UserError("This model writes no captions, which --coco needs. Use --out, or another model.")
     results = (
         (scene, found, photos)
         for scenes, photos in inputs.runs(model)
         for scene, found in predictions(model.predictor, scenes, decoding, batch_size)
     )
-    first = list(itertools.islice(results, 2 if wanted.png else 0))
-    wanted.check_count(len(first))
-    paths = [path for path in vars(wanted).values() if path]
-    gallery, captioned = Gallery(wanted.html, wanted.png), []
+    first = list(itertools.islice(results, 2 if png else 0))
+    _check_count(png, len(first))
+    gallery, captioned = Gallery(html, png), []
 
     def found_scenes() -> Iterator[Scene]:
         for scene, found, photos in itertools.chain(first, results):
-            if wanted.html or wanted.png:
+            if html or png:
                 gallery.add(explained(model.predictor, scene, found, next(photos, None)), *scene.captions[:1])
-            if wanted.coco:
+            if coco:
                 coco_id(found.id)  # Fails at the first unusable id, not after the last image.
                 captioned.append(Scene(id=found.id, width=1, height=1, caption=found.caption))
             yield found
@@ -154,14 +144,14 @@ def predict_files(
             print("\n" if index else "", as_text(found, min_confidence=model.card.min_confidence), sep="")
         return
     stream = streams.progress(found_scenes(), "predicting", "images")
-    if wanted.out:
-        write_scenes(wanted.out, stream)
+    if out:
+        write_scenes(out, stream)
     else:
         collections.deque(stream if paths else map(_print_json, stream), maxlen=0)
     gallery.finish()
-    if wanted.coco:
-        write_coco_results(captioned, wanted.coco)
-    for path in filter(files.exists, paths):
+    if coco:
+        write_coco_results(captioned, coco)
+    for path in filter(files.exists, paths.values()):
         _logger.info("Wrote %s", path)
 
 
