@@ -5,11 +5,14 @@ so that `--help` answers at once.
 """
 
 import argparse
+import contextlib
 import logging
 import os
 import re
 import sys
 from collections.abc import Sequence
+
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from reformer_jax import __version__
 from reformer_jax.cli import data, flags, models, training
@@ -47,8 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, unknown = parser.parse_known_args(argv)
     if unknown and not hasattr(args, "config"):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    with streams.forgiving_stderr():
-        _log_to_stderr()
+    with streams.forgiving_stderr(), _log_to_stderr():
         try:
             if unknown:
                 raise flags.unknown_flag(unknown[0])
@@ -70,10 +72,11 @@ def _expanded(argument: str) -> str:
     return re.sub(r"(?<==)~(?=/)", lambda _: os.path.expanduser("~"), argument, count=1)
 
 
-def _log_to_stderr() -> None:
+def _log_to_stderr() -> contextlib.AbstractContextManager[None]:
     logger = logging.getLogger("reformer_jax")
-    logger.handlers = [streams.AboveProgress()]
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
-    logger.propagate = False
-    # It logs the traceback of each error that it raises.
-    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
+    logging.getLogger("gcsfs").setLevel(
+        logging.CRITICAL
+    )  # It logs the traceback of each error that it raises.
+    return logging_redirect_tqdm([logger])

@@ -55,9 +55,8 @@ def add_decoding(parser: argparse.ArgumentParser, batch_size: int) -> None:
     )
     group = parser.add_argument_group("decoding")
     for field in dataclasses.fields(Decoding):
-        group.add_argument(
-            f"--{field.name.replace('_', '-')}", default=field.default, **field.metadata["flag"]
-        )
+        flag = "--" + field.name.replace("_", "-")
+        group.add_argument(flag, default=field.default, **field.metadata["flag"])
 
 
 def choices(args: argparse.Namespace) -> Any:

@@ -20,8 +20,8 @@ from reformer_jax.errors import UserError
 _OUT_OF_REACH = re.compile(
     "RESOURCE_EXHAUSTED|UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|ABORTED"
     "|with a last message of|Forbidden|Permission denied|Stale file handle|Too many open files"
+    r"|^(aiohttp|fsspec\.exceptions|gcsfs|google\.api_core|google\.auth|requests)\b"  # Any error of these.
 )
-_NETWORK_LIBRARY = re.compile(r"(aiohttp|fsspec\.exceptions|gcsfs|google\.api_core|google\.auth|requests)\b")
 
 
 def in_bucket(path: epath.PathLike) -> bool:
@@ -52,8 +52,7 @@ def is_out_of_reach(error: BaseException | None) -> bool:
     """Whether an error comes of permissions, the network or the machine, and so says nothing of a file."""
     return error is not None and (
         isinstance(error, PermissionError | ConnectionError | TimeoutError | MemoryError)
-        or bool(_NETWORK_LIBRARY.match(type(error).__module__))
-        or bool(_OUT_OF_REACH.search(str(error)))
+        or bool(_OUT_OF_REACH.search(f"{type(error).__module__}: {error}"))
         or is_out_of_reach(error.__cause__)
     )
 
@@ -78,10 +77,8 @@ def reading(path: epath.PathLike) -> Iterator[None]:
     """Reports a path that is out of reach. Put it outside whatever takes the other errors for damage."""
     try:
         yield
-    except UserError:
-        raise
     except Exception as error:
-        if not is_out_of_reach(error):
+        if isinstance(error, UserError) or not is_out_of_reach(error):
             raise
         advice = access_advice(path) if in_bucket(path) else "Check the permissions, and try again."
         raise UserError(f"Cannot read {path}: {reason(error)}. {advice}") from error
@@ -198,20 +195,15 @@ def write_json(path: epath.Path, content: Any) -> None:
 
 def read_json(path: epath.Path, remedy: str) -> dict[str, Any]:
     with expecting_whole(path, remedy, ValueError):
-        content = json.loads(path.read_bytes())
-    if not isinstance(content, dict):
-        raise UserError(f"{path} is damaged: it holds no JSON object. {remedy}")
+        if not isinstance(content := json.loads(path.read_bytes()), dict):
+            raise ValueError("it holds no JSON object")
     return content
 
 
 def check_version(path: epath.PathLike, content: dict[str, Any], newest: int) -> None:
     """Refuses what a later release wrote."""
-    version = content.get("format_version")
-    if not isinstance(version, int):
-        raise UserError(
-            f"{path} has no format version, so reformer-jax did not write it. Name another folder."
-        )
+    if not isinstance(version := content.get("format_version"), int):
+        raise UserError(f"{path} has no format version, so it is not ours. Name another folder.")
     if version > newest:
-        raise UserError(
-            f"{path} has format version {version}, and this release reads up to {newest}. Upgrade reformer-jax."
-        )
+        problem = f"has format version {version}, and this release reads up to {newest}"
+        raise UserError(f"{path} {problem}. Upgrade reformer-jax.")

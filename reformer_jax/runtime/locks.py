@@ -40,17 +40,13 @@ def alone(path: str | os.PathLike[str], refusal: str, wait: float = 0) -> Iterat
     """Holds `path`, or raises `refusal` if a living process still does after `wait` seconds."""
     lease = filelock.SoftFileLease(path, lease_duration=LEASE_SECONDS, on_compromise=_give_way)
     try:
-        lease.acquire(timeout=max(wait, _PATIENCE_SECONDS))
+        held = lease.acquire(timeout=max(wait, _PATIENCE_SECONDS))
     except filelock.Timeout:
         raise UserError(refusal) from None
     except OSError as error:
-        raise UserError(
-            f"Cannot write to {os.path.dirname(path)}: {error.strerror}. Name another folder."
-        ) from None
-    try:
+        raise UserError(f"Cannot write {os.path.dirname(path)}: {error.strerror}. Name another.") from None
+    with held:
         yield
-    finally:
-        lease.release()
 
 
 def _give_way(loss: filelock.LeaseCompromise) -> None:

@@ -4,6 +4,7 @@ Both work on a disk and in a bucket. On a disk an output also has one writer at 
 """
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -45,7 +46,6 @@ _RUN = _Owner(
 _ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".safetensors", ".pth", ".pkl")
 # These look like plain files while a shell redirects them to one.
 _STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/[0-9]+")
-_BRIEF_SECONDS = 30
 
 
 def check(path: epath.PathLike, inputs: Iterable[epath.PathLike] = (), kind: Kind = "file") -> epath.Path:
@@ -57,10 +57,11 @@ def check(path: epath.PathLike, inputs: Iterable[epath.PathLike] = (), kind: Kin
     with files.reading(path):
         if kind == "model" and any(re.fullmatch(_MODEL.own_paths, name) for name in _names_in(path)):
             raise UserError(f"{path} exists already. Name a new folder, or remove that one first.")
-        if kind == "data":
-            _check_data(path)
-        if kind == "file" and not _is_device(path):
-            _check_file(path, inputs)
+        if kind == "data" and not _may_become_data(_names_in(path)):
+            remedy = "Name a new folder for the output, which comes first: reformer-jax pack OUT ..."
+            raise UserError(f"{path} exists and is not a packed data set, so it is left alone. {remedy}")
+        if kind == "file" and not _is_device(path) and (why := _precious(_real(path), inputs)):
+            raise UserError(f"{path} {why}, and would be overwritten. Name another output file.")
     return path
 
 
@@ -77,33 +78,25 @@ def _check_place(path: Path, is_folder: bool) -> None:
         raise UserError(f"Cannot write {path}: {nearest} is read-only. Name another.")
 
 
-def _check_data(folder: epath.Path) -> None:
-    names = _names_in(folder)
-    all_ours = all(re.fullmatch(_DATA.own_paths, name) for name in names)
-    interrupted = all_ours and any(name.startswith("scenes_") for name in names)
-    if names and _DATA.marker not in names and not interrupted:
-        raise UserError(
-            f"{folder} exists and is not a packed data set, so it is left alone. "
-            "Name a new folder for the output, which comes first: reformer-jax pack OUT ..."
-        )
+def _may_become_data(names: list[str]) -> bool:
+    """Whether a folder with these files is empty, a packed data set, or one whose packing was cut short."""
+    if not names or _DATA.marker in names:
+        return True
+    has_records = any(name.startswith("scenes_") for name in names)
+    return has_records and all(re.fullmatch(_DATA.own_paths, name) for name in names)
 
 
-def _check_file(path: epath.Path, inputs: Iterable[epath.PathLike]) -> None:
-    def refusal(what: str) -> UserError:
-        return UserError(f"{path} {what}, and would be overwritten. Name another output file.")
-
-    real = _real(path)
-    if any(_real(given) == real for given in inputs):
-        raise refusal("is an input too")
-    for folder in real.parents:
-        for owner in (_MODEL, _DATA, _RUN):
-            is_own = re.fullmatch(owner.own_paths, real.relative_to(folder).as_posix())
-            if is_own and b'"format_version"' in _start(folder / owner.marker):
-                raise refusal(f"is part of {owner.title}")
+def _precious(real: epath.Path, inputs: Iterable[epath.PathLike]) -> str | None:
+    """Why no result may replace this file."""
+    if real in map(_real, inputs):
+        return "is an input too"
+    for folder, owner in itertools.product(real.parents, (_MODEL, _DATA, _RUN)):
+        is_own = re.fullmatch(owner.own_paths, real.relative_to(folder).as_posix())
+        if is_own and b'"format_version"' in _start(folder / owner.marker):
+            return f"is part of {owner.title}"
     if real.suffix.lower() in _ARRAY_SUFFIXES and real.exists():
-        raise refusal("holds features or weights")
-    if is_users_binary(real):
-        raise refusal("is a photograph or other binary data")
+        return "holds features or weights"
+    return "is a photograph or other binary data" if is_users_binary(real) else None
 
 
 def is_users_binary(path: epath.PathLike) -> bool:
@@ -114,12 +107,10 @@ def is_users_binary(path: epath.PathLike) -> bool:
 
 
 def _start(path: epath.Path) -> bytes:
-    with (
-        contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError),
-        path.open("rb") as file,
-    ):
+    if not path.exists() or path.is_dir():
+        return b""
+    with path.open("rb") as file:
         return file.read(8000)
-    return b""
 
 
 def _real(path: epath.PathLike) -> epath.Path:
@@ -166,10 +157,10 @@ def claimed(path: epath.PathLike, *, wait: float = 0) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def replacing(path: epath.PathLike, kind: Kind = "file", *, brief: bool = False) -> Iterator[Path]:
+def replacing(path: epath.PathLike, kind: Kind = "file", *, wait: float = 0) -> Iterator[Path]:
     """A local file to write, or an empty folder to fill, which becomes `path` if the block ends well.
 
-    A link stays a link, and a device such as /dev/stdout is written to directly. `brief` writers wait their turn.
+    A link stays a link, and a device such as /dev/stdout is written to directly.
     """
     path = check(path, kind=kind)
     if _is_device(path):
@@ -177,7 +168,7 @@ def replacing(path: epath.PathLike, kind: Kind = "file", *, brief: bool = False)
             yield Path(path)
         return
     target = _real(path)
-    with claimed(path, wait=_BRIEF_SECONDS if brief else 0) as stage:
+    with claimed(path, wait=wait) as stage:
         if kind == "file":
             yield stage / target.name
             files.publish(stage / target.name, target)
@@ -201,5 +192,5 @@ def _publish_folder(stage: Path, folder: epath.Path, owner: _Owner) -> None:
 
 
 def write(path: epath.PathLike, content: bytes) -> None:
-    with replacing(path, brief=True) as written:
+    with replacing(path, wait=30) as written:  # Such writers are brief, so they take turns.
         written.write_bytes(content)

@@ -39,9 +39,7 @@ def _revision() -> str | None:
     with contextlib.suppress(OSError, subprocess.CalledProcessError, metadata.PackageNotFoundError, KeyError):
         if (_PACKAGE.parent / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return subprocess.check_output(
-                command, cwd=_PACKAGE, text=True, stderr=subprocess.DEVNULL
-            ).strip()
+            return subprocess.check_output(command, cwd=_PACKAGE, stderr=subprocess.DEVNULL).decode().strip()
         origin = json.loads(metadata.distribution("reformer-jax").read_text("direct_url.json") or "{}")
         return origin["vcs_info"]["commit_id"]
     return None

@@ -113,12 +113,8 @@ def device_grid(devices: Sequence[Any], fsdp: int) -> np.ndarray:
     parts = [slices[index] for index in sorted(slices)]
     if any(len(part) % fsdp for part in parts):
         return np.concatenate(parts).reshape(-1, fsdp)
-    return np.concatenate(
-        [
-            mesh_utils.create_device_mesh((len(part) // fsdp, fsdp), part, allow_split_physical_axes=True)
-            for part in parts
-        ]
-    )
+    arranged = functools.partial(mesh_utils.create_device_mesh, allow_split_physical_axes=True)
+    return np.concatenate([arranged((len(part) // fsdp, fsdp), part) for part in parts])
 
 
 def _identity(x: Any) -> Any:

@@ -19,13 +19,6 @@ def progress(
     return tqdm(items, title, total, leave=False, unit=f" {unit}", initial=done, disable=is_off, **pace)
 
 
-class AboveProgress(logging.Handler):
-    """Logs to standard error without breaking up a bar."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
-
-
 def discard(stream: TextIO) -> None:
     """Sends a stream that has lost its reader to nowhere, so that no later write or flush fails."""
     with open(os.devnull, "w") as nowhere:

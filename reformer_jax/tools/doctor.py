@@ -32,15 +32,8 @@ _IMPORTS = {
     "array_record.python.array_record_module": "Run `pip install --upgrade array-record`.",
     "tensorflow_datasets.core": "TFDS does not fit this protobuf. Run `pip install 'tensorflow-metadata<1.18'`.",
 }
-_COMPANIONS = (
-    "jaxlib",
-    "jax-cuda12-plugin",
-    "jax-cuda13-plugin",
-    "libtpu",
-    "tensorstore",
-    "gcsfs",
-    "tensorflow",
-)
+_COMPANIONS = ("jaxlib", "tensorstore", "gcsfs", "tensorflow")
+_PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu")
 _NEEDED_BY_LATER_CHECKS = ("imports", "cache", "pack", "relations", "captions", "scst")
 _TINY = {"model.width": 16, "model.heads": 2, "model.encoder_layers": 1, "model.decoder_layers": 1}
 _TINY |= {"data.buckets": 1, "scst.samples": 2}
@@ -63,7 +56,10 @@ class Finding(NamedTuple):
 
 def examine() -> Iterator[Finding]:
     """Uses no network, and leaves nothing behind but compiled programs in the cache."""
-    with tempfile.TemporaryDirectory(prefix="reformer-jax-") as scratch, _quiet():
+    with tempfile.TemporaryDirectory(prefix="reformer-jax-") as scratch, contextlib.ExitStack() as stack:
+        logger = logging.getLogger("reformer_jax")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
         folder, obstacle = Path(scratch), None
         checks: dict[str, Callable[[], Finding]] = {
             "code": _code,
@@ -91,53 +87,38 @@ def _run(check: Callable[[], Finding]) -> Finding:
         return Finding("FAILED", str(error))
     except Exception as error:
         memory = "Free the device's memory, or set XLA_PYTHON_CLIENT_PREALLOCATE=false."
-        return Finding(
-            "FAILED", _account(error), memory if "RESOURCE_EXHAUSTED" in str(error) else _REINSTALL
-        )
+        return _crash(error, memory if "RESOURCE_EXHAUSTED" in str(error) else _REINSTALL)
 
 
-def _account(error: Exception) -> str:
+def _crash(error: Exception, remedy: str, subject: str = "") -> Finding:
     place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {str(error)[:500]} ({place.filename}:{place.lineno})"
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("reformer_jax")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
+    account = f"{type(error).__name__}: {str(error)[:500]} ({place.filename}:{place.lineno})"
+    return Finding("FAILED", subject + account, remedy)
 
 
 def _code() -> Finding:
-    code = code_version()
-    ours = (
-        f"reformer-jax {code['release']}, revision {code['revision'] or 'unknown'}, source {code['source']}"
-    )
-    return Finding("ok", f"{ours}, Python {code['python']}, {platform.platform()}")
+    ours = "reformer-jax {release}, revision {revision}, source {source}, Python {python}"
+    known = {name: value or "unknown" for name, value in code_version().items()}
+    return Finding("ok", f"{ours.format(**known)}, {platform.platform()}")
 
 
 def _packages() -> Finding:
     from packaging.requirements import Requirement
 
     if not installed_version("reformer-jax"):
-        return Finding(
-            "note", "reformer-jax is not installed, so its needs are unknown", "Run `pip install .`."
-        )
+        return Finding("note", "not installed, so its needs are unknown", "Run `pip install .`.")
     wanted = [each for each in map(Requirement, metadata.requires("reformer-jax") or ()) if not each.marker]
-    found = {name: installed_version(name) for name in (*(each.name for each in wanted), *_COMPANIONS)}
+    names = [*(each.name for each in wanted), *_COMPANIONS, *_PLUGINS]
+    found = {name: installed_version(name) for name in names}
     facts = " ".join(f"{name}=={version}" for name, version in sorted(found.items()) if version)
     unfit = [
         f"'{each}'"
         for each in wanted
         if not (version := found[each.name]) or not each.specifier.contains(version, prereleases=True)
     ]
-    return (
-        Finding("FAILED", facts, f"Run `pip install {' '.join(unfit)}`.") if unfit else Finding("ok", facts)
-    )
+    if unfit:
+        return Finding("FAILED", facts, f"Run `pip install {' '.join(unfit)}`.")
+    return Finding("ok", facts)
 
 
 def _imports() -> Finding:
@@ -145,9 +126,7 @@ def _imports() -> Finding:
         try:
             importlib.import_module(module)
         except Exception as error:
-            return Finding(
-                "FAILED", f"{module}: {_account(error)}", remedy.format(jax=installed_version("jax"))
-            )
+            return _crash(error, remedy.format(jax=installed_version("jax")), f"{module}: ")
     return Finding("ok", ", ".join(module.partition(".")[0] for module in _IMPORTS))
 
 
@@ -160,7 +139,7 @@ def _devices() -> Finding:
         devices = jax.devices()
     except RuntimeError as error:
         remedy = "Stop other processes on the accelerator, install the [cuda] or [tpu] extra, or set JAX_PLATFORMS=cpu."
-        return Finding("FAILED", _account(error), remedy)
+        return _crash(error, remedy)
     facts = f"{len(devices)} x {devices[0].device_kind}, {matmul_dtype('auto').name} matmuls"
     if devices[0].platform == "cpu" and shutil.which("nvidia-smi"):
         gpus = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout
@@ -194,9 +173,7 @@ def _cache() -> Finding:
         with locks.in_turn(folder / "doctor.lease"):
             used = sum(path.stat().st_size for path in folder.glob("*/**/*") if path.is_file())
     except OSError as error:
-        return Finding(
-            "FAILED", f"{folder}: {error.strerror}", "Set REFORMER_JAX_CACHE to a folder of yours."
-        )
+        return Finding("FAILED", f"{folder}: {error.strerror}", "Set REFORMER_JAX_CACHE to another folder.")
     free = shutil.disk_usage(folder).free
     facts = f"{folder} holds {used / 1e6:,.0f} MB, with {free / 1e9:,.1f} GB free"
     if free < 1e9:
@@ -237,9 +214,8 @@ def _train(folder: Path, last: str) -> Finding:
     started = time.perf_counter()
     reformer_jax.train(reformer_jax.load_config("joint", settings), folder / "run")
     loss = json.loads((folder / "run" / "metrics.jsonl").read_text().splitlines()[-1])["loss"]
-    return Finding(
-        "ok", f"one step and a checkpoint in {time.perf_counter() - started:.0f} s, loss {loss:.3f}"
-    )
+    seconds = time.perf_counter() - started
+    return Finding("ok", f"one step and a checkpoint in {seconds:.0f} s, loss {loss:.3f}")
 
 
 def _describe(folder: Path) -> Finding:

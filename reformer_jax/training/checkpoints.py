@@ -90,10 +90,8 @@ class Checkpoints:
                 f"Every checkpoint in {self._folder} is damaged ({damaged[steps[0]]}). Restore the folder "
                 "from a copy, or remove it to start this stage again."
             )
-        for newer, reason in damaged.items():
-            _logger.warning(
-                "%s/%d is damaged (%s). Resuming from step %d.", self._folder, newer, reason, step
-            )
+        for newer, why in damaged.items():
+            _logger.warning("%s/%d is damaged (%s). Resuming from step %d.", self._folder, newer, why, step)
         self._steps = [step for step in steps if step not in damaged]
         hosts.on_leader(self._clear_up)
         return restored

@@ -73,7 +73,7 @@ def test_a_bucket_gets_a_finished_output_or_nothing(bucket, tmp_path, monkeypatc
 
 def test_writers_that_wait_each_get_their_turn(tmp_path):
     def write(number):
-        with outputs.replacing(tmp_path / "out", brief=True) as written:
+        with outputs.replacing(tmp_path / "out", wait=30) as written:
             time.sleep(0.1)
             written.write_text(str(number))
 
