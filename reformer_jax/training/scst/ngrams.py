@@ -44,12 +44,7 @@ class NgramTable:
             return {name: np.asarray(value) for name, value in vars(table).items()}
 
         arrays = cached_arrays("ngrams", [_CACHE_VERSION, corpus.key, card.words], build)
-        return cls(
-            arrays["rows"],
-            arrays["bucket_starts"],
-            arrays["documents"].item(),
-            arrays["fullest_bucket"].item(),
-        )
+        return cls(**{name: array if array.ndim else array.item() for name, array in arrays.items()})  # type: ignore[arg-type]
 
     @classmethod
     def count(
@@ -64,9 +59,7 @@ class NgramTable:
         homes = _bucket(rows[:, :ORDERS], buckets)
         sizes = np.bincount(homes, minlength=buckets)
         fullest = max(int(sizes.max()), 1)
-        rows = np.concatenate(
-            [rows[np.argsort(homes, kind="stable")], np.zeros((fullest, ORDERS + 1), np.int32)]
-        )
+        rows = np.pad(rows[np.argsort(homes, kind="stable")], [(0, fullest), (0, 0)])
         return cls(rows, (sizes.cumsum() - sizes).astype(np.int32), len(np.unique(images)), fullest)
 
     def weights(self, ngrams: Int[Array, "*shape 4"]) -> Float[Array, "*shape"]:

@@ -123,9 +123,8 @@ def _ngrams(
     """The n-gram of each order from each position, and whether it ends within the caption."""
     shifted = _shifted(captions)
     in_order = np.tri(ORDERS, dtype=bool)[:, None]
-    return jnp.where(in_order, jnp.stack(shifted, axis=-1)[..., None, :, :], -1), jnp.stack(
-        shifted, axis=-2
-    ) >= 0
+    ngrams = jnp.where(in_order, jnp.stack(shifted, axis=-1)[..., None, :, :], -1)
+    return ngrams, jnp.stack(shifted, axis=-2) >= 0
 
 
 def _counts(first: Int[Array, "... length"], second: Int[Array, "... length"]) -> Int[Array, "... 4 length"]:
