@@ -103,8 +103,6 @@ class Scene:
         """The scene whose boxes the true relations refer to: `truth` if there is one, else this one."""
         return self.truth or self
 
-    graph = annotated
-
     @property
     def boxes_stray(self) -> bool:
         """Whether a box ends more than a tenth of the image beyond it."""
