@@ -34,6 +34,14 @@ class Relation(NamedTuple):
     probability: float | None = None
 
 
+class Phrase(NamedTuple):
+    """The words `caption[start:end]`, and the boxes that they name."""
+
+    start: int
+    end: int
+    boxes: tuple[int, ...]
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Scene:
     """An image's regions, with whichever of its labels, features, captions and relations are known.
@@ -50,11 +58,15 @@ class Scene:
         features: A row for each box.
         feature_source: Names the extractor. Features of two extractors cannot be mixed.
         captions: Reference captions, as written.
+        phrases: For each reference caption, its phrases that name boxes: those of `truth`, if there is one.
         relations: None when nobody looked for any; empty when there are none.
         truth: The true graph on boxes of its own, when `boxes` are detections.
         split: Such as "train", "val" or "test".
         caption: A predicted caption.
+        caption_phrases: Its phrases that name boxes.
+        graph: The few of a prediction's `relations` that are shown.
         candidates: Several predicted captions, best first, each with its log-probability.
+        renamings: The name table of the model that predicted the relations, by which they are scored.
         metrics: A prediction's own scores against the references, times 100.
     """
 
@@ -67,11 +79,15 @@ class Scene:
     features: Float[np.ndarray, "regions feature"] | None = None
     feature_source: str | None = None
     captions: Sequence[str] = ()
+    phrases: Sequence[Sequence[Phrase]] | None = None
     relations: Sequence[Relation] | None = None
     truth: "Scene | None" = None
     split: str | None = None
     caption: str | None = None
+    caption_phrases: Sequence[Phrase] | None = None
+    graph: Sequence[Relation] | None = None
     candidates: Sequence[tuple[str, float]] | None = None
+    renamings: Sequence[Renaming] | None = None
     metrics: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
@@ -88,10 +104,14 @@ class Scene:
             values = getattr(self, name)
             if values is not None and len(values) != len(self.boxes):
                 self._refuse(f"has {len(self.boxes)} boxes but {len(values)} {name}. Give one for each box")
-        if self.relations is not None:
-            if not isinstance(self.relations, list | tuple):
-                self._refuse("has relations that are not a list. Write [[subject, predicate, object], ...]")
-            self._set("relations", tuple(map(self._checked_relation, self.relations)))
+        for name in ("relations", "graph"):
+            if (relations := getattr(self, name)) is not None:
+                if not isinstance(relations, list | tuple):
+                    self._refuse(
+                        "has relations that are not a list. Write [[subject, predicate, object], ...]"
+                    )
+                self._set(name, tuple(map(self._checked_relation, relations)))
+        self._check_phrases()
         self._check_results()
 
     def replace(self, **changes: Any) -> "Scene":
@@ -100,7 +120,7 @@ class Scene:
 
     @property
     def annotated(self) -> "Scene":
-        """The scene whose boxes the true relations refer to: `truth` if there is one, else this one."""
+        """The scene whose boxes the true relations and phrases refer to: `truth` if there is one, else this one."""
         return self.truth or self
 
     @property
@@ -165,11 +185,36 @@ class Scene:
         if self.truth is not None and (not isinstance(self.truth, Scene) or self.truth.truth is not None):
             self._refuse("has a truth that is not a plain scene. Give its boxes, labels and relations")
 
+    def _check_phrases(self) -> None:
+        if self.phrases is not None:
+            if not isinstance(self.phrases, list | tuple) or len(self.phrases) != len(self.captions):
+                self._refuse(f"has {len(self.captions)} captions. Give a list of phrases for each")
+            checked = functools.partial(self._checked_phrases, len(self.annotated.boxes))
+            self._set("phrases", tuple(map(checked, self.captions, self.phrases)))
+        if (own := self.caption_phrases) is not None:
+            self._set("caption_phrases", self._checked_phrases(len(self.boxes), self.caption or "", own))
+
+    def _checked_phrases(self, box_count: int, caption: str, phrases: Any) -> tuple[Phrase, ...]:
+        if not isinstance(phrases, list | tuple) or not all(map(_is_phrase, phrases)):
+            self._refuse(f"has the phrases {phrases!r}. Write [[start, end, [boxes]], ...] for each caption")
+        for start, end, boxes in phrases:
+            if not 0 <= start < end <= len(caption):
+                self._refuse(f"has a phrase from {start} to {end} in {caption!r}. Count its letters from 0")
+            if not all(0 <= box < box_count for box in boxes):
+                self._refuse(
+                    f"links {caption[start:end]!r} to a box that is not there. Count its {box_count} boxes from 0"
+                )
+        return tuple(Phrase(int(start), int(end), tuple(map(int, boxes))) for start, end, boxes in phrases)
+
     def _check_results(self) -> None:
         if self.candidates is not None:
             if not isinstance(self.candidates, list | tuple) or not all(map(_is_candidate, self.candidates)):
                 self._refuse(f"has the candidates {self.candidates!r}. Write [[text, log-probability], ...]")
             self._set("candidates", tuple((text, float(score)) for text, score in self.candidates))
+        if self.renamings is not None:
+            if not isinstance(self.renamings, list | tuple) or not all(map(_is_renaming, self.renamings)):
+                self._refuse("has renamings that are not a list of [kind, from, to]. Mend or remove them")
+            self._set("renamings", tuple(map(tuple, self.renamings)))
         if self.metrics is not None:
             if not isinstance(self.metrics, Mapping) or not all(map(_is_number, self.metrics.values())):
                 self._refuse(f'has the metrics {self.metrics!r}. Write them as in {{"CIDEr-D": 101.9}}')
@@ -250,6 +295,17 @@ def _is_candidate(pair: object) -> bool:
     return (
         isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str) and _is_number(pair[1])
     )
+
+
+def _is_renaming(row: object) -> bool:
+    return isinstance(row, list | tuple) and [*map(type, row)] == [str] * 3
+
+
+def _is_phrase(phrase: object) -> bool:
+    match phrase:
+        case (start, end, (*boxes,)):
+            return all(map(_is_integer, (start, end, *boxes)))
+    return False
 
 
 def _is_integer(value: object) -> bool:

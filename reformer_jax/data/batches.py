@@ -28,6 +28,16 @@ from reformer_jax.model.inputs import (
 )
 from reformer_jax.scene import Scene
 
+_STEERED = 0.25  # The share of captions that are told what to be about.
+
+
+class LinkTargets(NamedTuple):
+    """By token, as `Links` are. `about` marks the regions that steer the token's caption."""
+
+    lengths: Int[Array | np.ndarray, "batch tokens"]
+    boxes: Bool[Array | np.ndarray, "batch tokens regions"]
+    about: Bool[Array | np.ndarray, "batch tokens regions"]
+
 
 class Batch(NamedTuple):
     """Regions, and whichever targets the stage has for them."""
@@ -39,6 +49,7 @@ class Batch(NamedTuple):
     labels: Int[Array, "batch regions"] | None = None  # NO_LABEL where there is nothing to learn
     unannotated: Bool[Array, "batch predicates"] | None = None  # What the image's data set never looked for.
     seeds: UInt32[Array, " batch"] | None = None  # For sampling, so that it is the same in any microbatch.
+    links: LinkTargets | None = None
 
 
 class _Batches:
@@ -152,6 +163,7 @@ class CaptionBatches(_Batches):
         self._corpus, self._inferred, self._as_references = corpus, inferred, as_references
         self._ids = corpus.model_ids(card)
         self._known_ids = np.where(self._ids < card.word_count, self._ids, UNKNOWN_WORD)
+        self._linked_tokens = corpus.links[:, 0].copy()
         self._most_references = int(corpus.caption_counts.max())
         if as_references and self._most_references > MAX_CAPTIONS:  # Every image is padded to that many.
             raise UserError(
@@ -177,10 +189,41 @@ class CaptionBatches(_Batches):
             seeds = np.array([random.integers(2**32) for random in randoms], np.uint32)
             return batch._replace(references=self._references(images), seeds=seeds)  # type: ignore[arg-type]
         self._hide_inputs(batch.regions, scenes, randoms)
-        return batch._replace(captions=self._packed(images, shape[1], randoms))
+        captions, read = self._packed(images, shape[1], randoms)
+        if "phrases" in self._card.outputs and len(self._corpus.links):
+            batch = batch._replace(links=self._links(scenes, captions, read, shape[0], randoms))
+        return batch._replace(captions=captions)
 
-    def _packed(self, images: np.ndarray, width: int, randoms: list[np.random.Generator]) -> PackedCaptions:
-        """In whole-batch operations, since a loop in Python would keep the loader's other threads waiting."""
+    def _links(
+        self,
+        scenes: Sequence[Scene],
+        captions: PackedCaptions,
+        read: Int[np.ndarray, "rows tokens"],
+        width: int,
+        randoms: list[np.random.Generator],
+    ) -> LinkTargets:
+        lengths, links = np.where(read < 0, 0, self._corpus.phrase_lengths[read]), self._corpus.links
+        boxes = np.zeros((*read.shape, width), bool)
+        for row, slot in zip(*lengths.nonzero(), strict=True):
+            first, last = self._linked_tokens.searchsorted([read[row, slot], read[row, slot] + 1])
+            named = links[first:last, 1]
+            if len(scenes[row].boxes) > self._card.max_regions:
+                named = np.flatnonzero(np.isin(kept_boxes(scenes[row], self._card.max_regions), named))
+            boxes[row, slot, named] = True
+        # A steered caption is told the boxes of about half of its phrases.
+        draws = np.stack([random.random((2, read.shape[1])) for random in randoms])
+        starts = np.arange(read.shape[1]) - np.asarray(captions.positions).clip(0)
+        is_told = (np.take_along_axis(draws[:, 0], starts, axis=1) < _STEERED) & (draws[:, 1] < 0.6)
+        about = (starts[..., None] == starts[:, None]).astype(np.float32) @ (boxes & is_told[..., None])
+        return LinkTargets(lengths.astype(np.int32), boxes, about > 0)
+
+    def _packed(
+        self, images: np.ndarray, width: int, randoms: list[np.random.Generator]
+    ) -> tuple[PackedCaptions, Int[np.ndarray, "rows tokens"]]:
+        """The captions, and the corpus's token that each slot reads, or -1.
+
+        In whole-batch operations, since a loop in Python would keep the loader's other threads waiting.
+        """
         corpus, limit = self._corpus, self._data.captions_per_image
         firsts = corpus.image_starts[images]
         counts = corpus.image_starts[images + 1] - firsts
@@ -199,7 +242,9 @@ class CaptionBatches(_Batches):
         packed.positions[row, slot] = position
         sources = (starts[row, place] + position)[is_word]
         packed.targets[row[is_word], slot[is_word]] = self._known_ids[corpus.tokens[sources]]
-        return packed
+        read = np.full(packed.targets.shape, -1)
+        read[row[is_word], slot[is_word] + 1] = sources
+        return packed, read
 
     def _references(self, images: np.ndarray) -> Int[np.ndarray, "rows references max_words"]:
         """Each with its END, unless it fills the row: the same form that a sampled caption has."""

@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import itertools
 import json
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from jaxtyping import Int
 
 from reformer_jax import text
 from reformer_jax.data.dataset import Split
+from reformer_jax.data.pairs import named_regions
 from reformer_jax.model.card import Card
+from reformer_jax.model.links import LONGEST_PHRASE
 from reformer_jax.runtime.caches import cached_arrays, digest
+from reformer_jax.scene import Phrase, Scene
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Corpus:
     tokens: Int[np.ndarray, " tokens"]
     caption_starts: Int[np.ndarray, " captions_and_one"]  # into `tokens`
     image_starts: Int[np.ndarray, " images_and_one"]  # into `caption_starts`
+    phrase_lengths: Int[np.ndarray, " tokens"]  # Of the phrase that ends at each token, or 0.
+    links: Int[np.ndarray, "links 2"]  # A phrase's last token and a box that it names, in order.
 
     @classmethod
     def of(cls, split: Split) -> "Corpus":
@@ -75,11 +81,18 @@ def _read(split: Split) -> dict[str, np.ndarray]:
     labels: collections.Counter[str] = collections.Counter()
     predicates: collections.Counter[str] = collections.Counter()
     tokens, caption_starts, image_starts = array.array("i"), array.array("q", [0]), array.array("q", [0])
+    lengths, links = array.array("b"), array.array("q")
     for scene in split.annotations():
         labels.update(scene.labels or ())
         labels.update(scene.truth.labels or () if scene.truth else ())
         predicates.update(relation.predicate for relation in scene.annotated.relations or ())
-        for words in filter(None, map(text.tokenize, scene.captions)):
+        for caption, phrases in zip(scene.captions, scene.phrases or itertools.repeat(()), strict=False):
+            if not (words := text.tokenize(caption)):
+                continue
+            lengths.extend([0] * len(words))
+            for last, length, boxes in _in_words(scene, caption, phrases, len(words)):
+                lengths[len(tokens) + last] = length
+                links.extend(number for box in boxes for number in (len(tokens) + last, box))
             tokens.extend(first_seen.setdefault(word, len(first_seen)) for word in words)
             caption_starts.append(len(tokens))
         image_starts.append(len(caption_starts) - 1)
@@ -95,7 +108,19 @@ def _read(split: Split) -> dict[str, np.ndarray]:
         "tokens": np.argsort(order).astype(np.int32)[np.asarray(tokens)],
         "caption_starts": np.asarray(caption_starts),
         "image_starts": np.asarray(image_starts),
+        "phrase_lengths": np.asarray(lengths),
+        "links": np.asarray(links).reshape(-1, 2),
     }
+
+
+def _in_words(
+    scene: Scene, caption: str, phrases: Sequence[Phrase], words: int
+) -> Iterator[tuple[int, int, Sequence[int]]]:
+    """Each phrase's last word, its length in words, and the regions that stand for its boxes."""
+    for start, end, boxes in sorted(phrases, key=lambda phrase: phrase.end):
+        before, through = (min(len(text.tokenize(caption[:place])), words) for place in (start, end))
+        if through > before:
+            yield through - 1, min(through - before, LONGEST_PHRASE), named_regions(scene, boxes)
 
 
 def _commonest_first(counts: dict[str, int]) -> list[str]:

@@ -1,5 +1,6 @@
 """A `Scene` as a `tf.train.Example`, and the TFDS features that describe it. Only the latter import TFDS."""
 
+import json
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from reformer_jax.scene import Relation, Scene
+from reformer_jax.scene import Phrase, Relation, Scene
 
 # The wire format of tf.train.Example. TFDS's own class takes seconds to import.
 _SCHEMA = """
@@ -27,13 +28,17 @@ _POOL = descriptor_pool.DescriptorPool()
 _POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
 _Example: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
 
-_OPTIONAL = ("labels", "scores", "features", "feature_source", "relations", "truth", "split", "caption")
 _TEXTS = ("feature_source", "split", "caption")
+_OPTIONAL = ("labels", "scores", "features", "relations", "phrases", "truth", *_TEXTS)
+_RESULTS = ("caption_phrases", "graph", "candidates", "renamings", "metrics")  # Not stored.
 _NO_TRUTH = Scene(id="none", width=1, height=1)
 
 
 def tfds_features(feature_dim: int) -> Any:
-    """What stock TFDS needs to decode the records. `known` lists the optional fields that a scene has."""
+    """What stock TFDS needs to decode the records. `known` lists the optional fields that a scene has.
+
+    `phrases` has the list of each caption, as JSON.
+    """
     from tensorflow_datasets import features
 
     def array(dtype: type, *shape: int | None) -> Any:
@@ -44,7 +49,7 @@ def tfds_features(feature_dim: int) -> Any:
             **{name: features.Text() for name in ("id", *_TEXTS)},
             **{
                 name: features.Sequence(features.Text())
-                for name in ("known", "labels", "captions", "predicates")
+                for name in ("known", "labels", "captions", "phrases", "predicates")
             },
             "id_is_integer": features.Scalar(np.bool_),
             "size": array(np.float64, 2),
@@ -84,6 +89,7 @@ def _byte_lists(scene: Scene, with_features: bool) -> dict[str, list[bytes]]:
         "known": strings(name for name in known if with_features or name != "features"),
         "labels": strings(scene.labels or ()),
         "captions": strings(scene.captions),
+        "phrases": strings(map(json.dumps, scene.phrases or ())),
         "predicates": strings(edge.predicate for edge in edges),
         "size": array([scene.width, scene.height], "<f8"),
         "boxes": array(scene.boxes, "<f4"),
@@ -109,7 +115,7 @@ def _scene(entries: dict[str, Any], prefix: str, feature_dim: int, regions_only:
 
     known, (name,), boxes = strings("known"), strings("id"), array("boxes", "<f4").reshape(-1, 4)
     width, height = (int(side) if side.is_integer() else side for side in array("size", "<f8").tolist())
-    fields: dict[str, Any] = dict.fromkeys((*_OPTIONAL, "candidates", "metrics"))
+    fields: dict[str, Any] = dict.fromkeys((*_OPTIONAL, *_RESULTS))
     fields.update({text: strings(text)[0] for text in _TEXTS if text in known})
     if "labels" in known:
         fields["labels"] = strings("labels")
@@ -124,6 +130,11 @@ def _scene(entries: dict[str, Any], prefix: str, feature_dim: int, regions_only:
             for (subject, target), predicate, chance in zip(
                 pairs, strings("predicates"), chances, strict=True
             )
+        )
+    if "phrases" in known and not regions_only:
+        fields["phrases"] = tuple(
+            tuple(Phrase(start, end, tuple(named)) for start, end, named in json.loads(listed))
+            for listed in strings("phrases")
         )
     if "truth" in known and not regions_only:
         fields["truth"] = _scene(entries, "truth/", feature_dim)

@@ -1,5 +1,6 @@
-"""The pairs of regions that the relation head is trained on."""
+"""The regions that stand for true boxes: the pairs that the relation head learns, and what phrases name."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import BACKGROUND, NO_LABEL
 from reformer_jax.scene import Scene
 
-_MATCH_IOU = 0.5
+_MATCH_IOU, _AS_GOOD = 0.5, 0.1
 _FEW_EXAMPLES = 10  # Keeps a predicate that was seen once or twice from outweighing all others.
 
 
@@ -53,6 +54,27 @@ def matched_boxes(scene: Scene, kept: Int[np.ndarray, " kept"]) -> Int[np.ndarra
     if scene.labels and scene.truth.labels:  # Between a man and his coat, the name decides.
         overlaps = overlaps + (np.array(scene.labels)[kept, None] == np.array(scene.truth.labels))
     return np.where(enough.any(axis=1), (overlaps * enough).argmax(axis=1), -1)
+
+
+def named_regions(scene: Scene, boxes: Sequence[int]) -> Sequence[int]:
+    """The detections that overlap one of a phrase's true boxes, or that together fill a group's one box."""
+    if scene.truth is None or not boxes:
+        return boxes
+    true, objects = scene.truth.boxes[list(boxes)], np.flatnonzero(~is_view(scene))
+    overlaps = iou(scene.boxes[objects], true)
+    if not overlaps.size or overlaps.max() >= _MATCH_IOU:
+        is_best = overlaps >= overlaps.max(axis=0, initial=0) - _AS_GOOD
+        return objects[(is_best & (overlaps >= _MATCH_IOU)).any(axis=1)].tolist()
+    whole, found = _around(true), scene.boxes[objects]
+    centres, labels = (found[:, :2] + found[:, 2:]) / 2, np.array(scene.labels or [""] * len(scene.boxes))
+    inside = objects[((centres > whole[:, :2]) & (centres < whole[:, 2:])).all(axis=1)]
+    groups = [inside[labels[inside] == label] for label in np.unique(labels[inside])]
+    fits = [iou(_around(scene.boxes[group]), whole).item() for group in groups]
+    return groups[np.argmax(fits)].tolist() if max(fits, default=0) >= _MATCH_IOU else ()
+
+
+def _around(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "1 4"]:
+    return np.hstack([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])[None]
 
 
 def true_labels(scene: Scene, matched: Int[np.ndarray, " kept"], card: Card) -> Int[np.ndarray, " kept"]:

@@ -30,6 +30,7 @@ class Memory(NamedTuple):
     mask: Bool[Array, "batch regions"]
     boxes: Float[Array, "batch regions 4"]
     extras: Any = None  # `Encoded.extras`
+    cue: Float[Array, "batch #tokens width"] | None = None  # What a steered caption is to be about.
 
 
 class Attention(nnx.Module):

@@ -30,6 +30,7 @@ class Decoded(NamedTuple):
     logits: Float[Array, "batch tokens words"]
     cache: list[KeyValues]
     attention: list[Float[Array, "batch heads tokens regions"]]
+    states: Float[Array, "batch tokens width"]
 
 
 class DecoderLayer(nnx.Module):
@@ -111,6 +112,8 @@ class Decoder(nnx.Module):
         """The logits that follow `tokens`, which go into the cache, if there is one, from `slot` on."""
         width = self.config.width
         x = jnp.take(self.word_table[...], tokens, axis=0, mode="clip") * width**0.5
+        if memory.cue is not None:
+            x += memory.cue
         x = dropout(x + position_encoding(positions, visible.shape[-1], width), self.config.dropout, rngs)
         new_cache, attention = [], []
         for i, layer in enumerate(self.layers):
@@ -119,7 +122,8 @@ class Decoder(nnx.Module):
             )
             new_cache.append(written)
             attention.append(weights)
-        return Decoded(self._logits(self.norm(x)), new_cache, attention)
+        x = self.norm(x)
+        return Decoded(self._logits(x), new_cache, attention, x)
 
     @property
     def has_variant(self) -> bool:

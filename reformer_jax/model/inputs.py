@@ -61,6 +61,11 @@ class PackedCaptions(NamedTuple):
         distance = slots[:, None] - slots
         return (distance >= 0) & (distance <= self.positions[..., None])
 
+    @property
+    def together(self) -> Bool[Array, "batch tokens tokens"]:
+        """Whether two tokens are of one caption."""
+        return self.visible | self.visible.mT
+
 
 def log_probability(
     logits: Float[Array, "*rows classes"], targets: Int[Array, "*rows"]

@@ -18,6 +18,7 @@ from reformer_jax.model.card import Card
 from reformer_jax.model.decoder import Decoder
 from reformer_jax.model.encoder import Encoder
 from reformer_jax.model.inputs import PackedCaptions, Regions
+from reformer_jax.model.links import LinkHead
 from reformer_jax.model.randomness import random_key
 from reformer_jax.model.relations import RelationHead
 
@@ -27,13 +28,15 @@ Weights = dict[str, Any]
 
 
 class Network(nnx.Module):
-    """One encoder, read by a caption decoder and, if the card has one, a relation head."""
+    """One encoder, read by a caption decoder and, if the card has them, the heads for relations and links."""
 
     def __init__(self, card: Card, rngs: nnx.Rngs) -> None:
         self.encoder = chosen(card.config.encoder, Encoder)(card, rngs)
         self.decoder = Decoder(card, rngs)
         if card.config.relation_head:
             self.relation_head = RelationHead(card, rngs)
+        if "phrases" in card.outputs:
+            self.link_head = LinkHead(card.config, rngs)
 
     def __call__(
         self, regions: Regions, captions: PackedCaptions, rngs: nnx.Rngs | None = None

@@ -196,3 +196,20 @@ def test_the_rare_weight_moves_weight_from_common_predicates_to_rare_ones(tiny_d
     manual *= counts.sum() / (manual * counts).sum()
     np.testing.assert_allclose(weighted / plain, [1, *manual], rtol=1e-5)
     assert weighted.sum() == pytest.approx(plain.sum(), rel=0.01)
+
+
+def test_links_are_carried_to_the_detections_that_the_model_sees(tmp_path):
+    truth = scene([[0, 0, 40, 40], [50, 50, 99, 99], [0, 80, 9, 89]])
+    found = [[90, 0, 91, 1], [50, 50, 70, 99], [1, 1, 41, 41], [75, 50, 99, 72], [75, 75, 99, 99]]
+    phrases = [[], [[0, 5, [0]], [7, 17, [1]], [19, 24, [2]]]]
+    linked = scene(found, captions=["cat", "A cat, three dogs, a yak"], phrases=phrases, truth=truth)
+    write_dataset(tmp_path / "d", [linked])
+    split = Dataset(tmp_path / "d").split("train")
+    assert split[0].phrases == linked.phrases
+    card = CARD.replace(outputs=("phrases",), max_regions=4)  # Box 0 is too small to be seen.
+    batches = CaptionBatches(split, Corpus.of(split), card, DataConfig(), 200, [0], None, False, np.ones(1))
+    lengths, boxes, about = batches(0, np.arange(200)).links
+    assert lengths[0, :9].tolist() == [0, 0, 0, 0, 2, 0, 2, 0, 2]
+    assert np.argwhere(boxes[0]).tolist() == [[4, 1], [6, 0], [6, 2], [6, 3]]
+    assert not about[:, :2].any() and (about[:, 2:9] == about[:, 2:3]).all()
+    assert about[:, 2, 1].mean() == pytest.approx(0.25 * 0.6, abs=0.07)

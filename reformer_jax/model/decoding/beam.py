@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
+from reformer_jax.model.decoding.constraints import DONE
 from reformer_jax.model.decoding.prefixes import Candidates, Prefixes, Rules, Speakers
 from reformer_jax.model.inputs import END
 
@@ -19,14 +20,21 @@ class _Search(NamedTuple):
 
 
 def beam_search(
-    speakers: Speakers, beams: int, rules: Rules, n_best: int = 1, length_penalty: float = 0.0
+    speakers: Speakers,
+    beams: int,
+    rules: Rules,
+    n_best: int = 1,
+    length_penalty: float = 0.0,
+    transitions: Int[Array, "batch states words"] | None = None,
 ) -> Candidates:
     """Keeps the `beams` likeliest extensions at each step. One that ends leaves the beam, as in ORT's code.
 
     Finished captions are ranked by log-probability / tokens ** `length_penalty`, the end token included.
+    With the `transitions` of a constraint, each of its states has a beam of its own (Anderson et al. 2017).
     """
-    prefixes = Prefixes.start(speakers, beams)
-    batch, _, steps = prefixes.tokens.shape
+    states = 1 if transitions is None else transitions.shape[1]
+    prefixes = Prefixes.start(speakers, states * beams)
+    batch, hypotheses, steps = prefixes.tokens.shape
 
     def can_improve(search: _Search) -> Bool[Array, ""]:
         # Scores only fall, so a prefix can at best keep its own, and end at the kindest length.
@@ -36,12 +44,18 @@ def beam_search(
     def step(search: _Search) -> _Search:
         prefixes, logits = search.prefixes.advance(speakers)
         extended = search.scores[..., None] + prefixes.restrict(jax.nn.log_softmax(logits), rules)
-        scores, chosen = lax.top_k(extended.reshape(batch, -1), beams)
+        if transitions is not None:
+            leads_to = transitions.repeat(beams, axis=1)[:, None] == jnp.arange(states)[:, None, None]
+            extended = jnp.where(leads_to, extended[:, None], -jnp.inf)
+        scores, chosen = (
+            x.reshape(batch, -1) for x in lax.top_k(extended.reshape(batch * states, -1), beams)
+        )
         parents, words = jnp.divmod(chosen, logits.shape[-1])
         prefixes = prefixes.reorder(parents).append(words)
         ended = (words == END) | (prefixes.length == steps)
 
-        finished = Candidates(prefixes.tokens, jnp.where(ended, scores, -jnp.inf))
+        is_whole = ended if transitions is None else ended & (jnp.arange(hypotheses) // beams == DONE)
+        finished = Candidates(prefixes.tokens, jnp.where(is_whole, scores, -jnp.inf))
         merits = finished.log_probabilities / prefixes.length.astype(jnp.float32) ** length_penalty
         merits, places = lax.top_k(jnp.concatenate([search.merits, merits], axis=1), n_best)
         pick = jax.vmap(lambda old, new, places: jnp.concatenate([old, new])[places])
@@ -49,6 +63,6 @@ def beam_search(
         return _Search(prefixes, jnp.where(ended, -jnp.inf, scores), best, merits)
 
     nothing = jnp.full((batch, n_best), -jnp.inf, jnp.float32)
-    scores = jnp.full((batch, beams), -jnp.inf, jnp.float32).at[:, 0].set(0)
+    scores = jnp.full((batch, hypotheses), -jnp.inf, jnp.float32).at[:, 0].set(0)
     best = Candidates(jnp.full((batch, n_best, steps), END, jnp.int32), nothing)
     return lax.while_loop(can_improve, step, _Search(prefixes, scores, best, nothing)).best
