@@ -1,4 +1,4 @@
-"""The product: ReFormer with the Object Relation Transformer's box attention, and three additions.
+"""The product: ReFormer with the Object Relation Transformer's box attention, and four additions.
 
 python -m reformer_jax.main --config=configs/joint.py[:demo|small|paper]
 """
@@ -14,10 +14,11 @@ JOINT = {
     "model.box_attention": True,
     "model.weighted_layers": True,
     "model.relation_head": True,
-    # The additions: signed geometry in the head, soft inferred labels, real graphs in the later stages.
+    # The additions: signed geometry in the head, soft inferred labels, real graphs in later stages, and links.
     "model.pair_geometry": True,
     "inferred_labels.soft": True,
     "graph_batch_share": 0.25,
+    "phrase_weight": 1.0,
 }
 
 

@@ -57,6 +57,7 @@ class ModelConfig:
     encoder: Code = ""
     attention: Code = ""
     cross_attention: Code = ""
+    relations: Code = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +90,7 @@ class InferredLabelsConfig:
     """The relation labels that the frozen encoder gives the caption data."""
 
     soft: bool = False
-    pairs: int = _within(64, 2)
+    pairs: int = _within(64, 0)
     force: bool = False
 
 
@@ -155,6 +156,7 @@ class Config:
     min_confidence: float = _within(0.0, 0, 1)
     report_split: str = "test"
     relation_weight: float = _within(0.1, 0)
+    phrase_weight: float = _within(0.0, 0)
     graph_batch_share: float = _within(0.0, 0)
     freeze_encoder: bool = False
     round_up_batches: bool = False

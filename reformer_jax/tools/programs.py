@@ -86,7 +86,7 @@ def _stand_ins(config: Config) -> Iterator[Scene]:
 
 def _step(plan: StagePlan, assumed: bool) -> TracedStep:
     placement, inferred, ngrams = plan.placement, None, None
-    if plan.keeps_graph:
+    if plan.infers_labels:
         labels = _question("labels", plan, LabelPairs(plan.inferred_labels)).traced.out_info
         rows = len(plan.source.train)
         inferred = jax.tree.map(lambda x: np.broadcast_to(x.dtype.type(0), (rows, *x.shape[1:])), labels)

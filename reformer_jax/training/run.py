@@ -57,7 +57,7 @@ def make_stage(plan: StagePlan, earlier: Earlier, workdir: epath.Path) -> Stage:
 def _needs(plan: StagePlan, earlier: Earlier) -> tuple[Trained | None, Trained | None]:
     """The model before a stage, and the teacher of its relation labels. If one changes, it starts again."""
     previous = list(earlier.values())[-1] if earlier else None
-    return previous, (earlier.get("relations") or earlier["init_from"]) if plan.keeps_graph else None
+    return previous, (earlier.get("relations") or earlier["init_from"]) if plan.infers_labels else None
 
 
 class Run:

@@ -173,7 +173,8 @@ class Workdir:
     def _changed_settings(
         self, old: dict[str, Any], new: dict[str, Any], started: Sequence[str], steps: dict[str, int]
     ) -> list[str]:
-        old = DEFAULTS | old  # A key added since then had its default.
+        # A key added since then had its default. Data of before `phrase_weight` has no phrases to weigh.
+        old = DEFAULTS | {"phrase_weight": new["phrase_weight"]} | old
         differences = []
         for key in (key for key in new if new[key] != old[key] and key not in _FREE):
             stage, _, name = key.partition(".")

@@ -37,6 +37,7 @@ class StagePlan:
         draws: How often an epoch shows each training image of `source`.
         graphs: The run's true graphs, of which each batch has `graphs_per_batch`.
         relation_weight: Of L_r beside a caption loss, or 0 in a stage that keeps no graph.
+        phrase_weight: Of the loss of linking phrases to boxes, or 0 in a stage without it.
     """
 
     name: str
@@ -49,6 +50,7 @@ class StagePlan:
     graphs: TrainingData | None
     graphs_per_batch: int
     relation_weight: float
+    phrase_weight: float
     freeze_encoder: bool
     batching: DataConfig
     inferred_labels: InferredLabelsConfig
@@ -59,6 +61,10 @@ class StagePlan:
     @property
     def keeps_graph(self) -> bool:
         return self.relation_weight > 0
+
+    @property
+    def infers_labels(self) -> bool:
+        return self.keeps_graph and self.inferred_labels.pairs > 0
 
     def predictor(self, model: Trained) -> Predictor:
         """On this run's devices."""
@@ -112,13 +118,17 @@ def plan_stages(
         if start and not config.inferred_labels.force:
             source.check_features(start, "leave init_from out to train a new model")
 
-        can_keep_graph = name != "relations" and "relations" in card.outputs and not config.freeze_encoder
-        relation_weight = config.relation_weight if can_keep_graph else 0.0
-        share = config.graph_batch_share if relation_weight and "graphs" in sources else 0
+        relation_weight, share = (
+            (0.0, 1.0) if name == "relations" else _graph_beside_captions(config, card, sources)
+        )
+        phrase_weight = config.phrase_weight if name == "captions" and len(source.corpus.links) else 0.0
         if name == "relations":
-            card, share = cards.for_relations(card, config, sources, glove), 1
+            card = cards.for_relations(card, config, sources, glove)
         elif not plans or plans[-1].source is not source:
-            card = cards.for_captions(card, config, sources, glove, relation_weight > 0, share > 0)
+            infers_labels = relation_weight > 0 and config.inferred_labels.pairs > 0
+            card = cards.for_captions(card, config, sources, glove, infers_labels, share > 0)
+        if phrase_weight and "phrases" not in card.outputs:
+            card = card.replace(outputs=(*card.outputs, "phrases"))
         card = cards.with_stored_names(card, name, stored.get(name, {}))
         plans.append(
             StagePlan(
@@ -132,6 +142,7 @@ def plan_stages(
                 graphs=sources.get("graphs"),
                 graphs_per_batch=math.ceil(settings.batch_size * share),
                 relation_weight=relation_weight,
+                phrase_weight=phrase_weight,
                 freeze_encoder=config.freeze_encoder,
                 batching=config.data,
                 inferred_labels=config.inferred_labels,
@@ -142,6 +153,17 @@ def plan_stages(
         )
     _check_scoring(plans, config.report_split)
     return plans
+
+
+def _graph_beside_captions(config: Config, card: Card, sources: Sources) -> tuple[float, float]:
+    """The weight of L_r, and the true graphs in a batch as a share of its size. Both are 0 if no graph is kept."""
+    share = config.graph_batch_share if "graphs" in sources else 0.0
+    is_taught = "relations" in card.outputs and (share or config.inferred_labels.pairs)
+    return (
+        (config.relation_weight, share)
+        if is_taught and config.relation_weight and not config.freeze_encoder
+        else (0.0, 0.0)
+    )
 
 
 def _check_batches(

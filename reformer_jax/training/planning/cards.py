@@ -38,14 +38,14 @@ def for_relations(card: Card, config: Config, sources: Sources, glove: Vectors) 
 
 
 def for_captions(
-    card: Card, config: Config, sources: Sources, glove: Vectors, keeps_graph: bool, sees_graphs: bool
+    card: Card, config: Config, sources: Sources, glove: Vectors, infers_labels: bool, sees_graphs: bool
 ) -> Card:
     captions, least = sources["captions"], config.data.min_word_count
     if config.freeze_encoder and not card.outputs:
         raise UserError(
             "freeze_encoder would freeze an untrained encoder. Run the relations stage first, or set init_from."
         )
-    if keeps_graph and not config.inferred_labels.force:
+    if infers_labels and not config.inferred_labels.force:
         _check_teacher(card, captions)
     card = _with_inputs(card, captions, config, glove, sources)
     if sees_graphs:

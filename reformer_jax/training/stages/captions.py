@@ -15,7 +15,7 @@ class Captions(Stage):
     """Minimises L_c + relation_weight * L_r (ReFormer eq. 12), and keeps the weights with the best CIDEr-D.
 
     L_r comes from the labels that the model of the first stage infers for the captioned images, and from a
-    share of true graphs.
+    share of true graphs. Where phrases are linked to boxes, it also learns those links.
     """
 
     teaches = "captions"
@@ -36,14 +36,25 @@ class Captions(Stage):
         assert batch.captions is not None
         settings = cast(CaptionsConfig, self.plan.settings)
         encoded = network.encoder(batch.regions, rngs)
-        logits = network.decoder(network.decoder.memory(encoded), batch.captions, rngs).logits
-        total = losses.caption_loss(logits, batch.captions, settings.label_smoothing)
-        return encoded, {"caption_loss": losses.Term(total, batch.captions.mask.sum())}
+        memory, links = network.decoder.memory(encoded), batch.links if self.plan.phrase_weight else None
+        if links is not None:
+            memory = memory._replace(cue=network.link_head.cue(encoded, links.about))
+        decoded = network.decoder(memory, batch.captions, rngs)
+        total = losses.caption_loss(decoded.logits, batch.captions, settings.label_smoothing)
+        terms = {"caption_loss": losses.Term(total, tokens := batch.captions.mask.sum())}
+        if links is not None:
+            found = network.link_head(encoded, decoded.states, batch.captions, rngs)
+            terms["link_loss"] = losses.Term(losses.link_loss(found, batch), tokens, self.plan.phrase_weight)
+        return encoded, terms
 
     @property
     def frozen(self) -> list[str]:
-        frozen = ["encoder."] if self.plan.freeze_encoder else []
-        return frozen if self.plan.keeps_graph else [*frozen, "relation_head."]
+        is_trained = {
+            "encoder.": not self.plan.freeze_encoder,
+            "relation_head.": self.plan.keeps_graph,
+            "link_head.": self.plan.phrase_weight > 0,
+        }
+        return [part for part in is_trained if not is_trained[part]]
 
     def best_by(self, scores: dict[str, float]) -> float | None:
         return scores.get("CIDEr-D")

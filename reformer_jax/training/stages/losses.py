@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
@@ -13,6 +14,7 @@ from reformer_jax.data.batches import Batch
 from reformer_jax.data.pairs import PairTargets
 from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.inputs import BACKGROUND, NO_LABEL, PackedCaptions, log_probability
+from reformer_jax.model.links import Links
 from reformer_jax.model.network import Network
 
 
@@ -56,6 +58,17 @@ def caption_loss(
         on_others = jax.nn.log_softmax(logits).sum(axis=-1) - on_target
         losses = -(1 - smoothing) * on_target - elsewhere * on_others - entropy
     return jnp.where(captions.mask, losses, 0).sum()
+
+
+def link_loss(links: Links, batch: Batch) -> Float[Array, ""]:
+    """Where phrases end, and which regions they name."""
+    assert batch.links is not None and batch.captions is not None
+    is_end = batch.links.lengths > 0
+    # A word outside the known phrases may be in one that nobody linked, so it counts for little.
+    trust = jnp.where(is_end, 1, 0.1) * (batch.captions.positions > 0)
+    of_words = -(trust * log_probability(links.lengths, jnp.asarray(batch.links.lengths))).sum()
+    of_boxes = optax.sigmoid_binary_cross_entropy(links.boxes, batch.links.boxes)
+    return of_words + of_boxes.sum(where=is_end[..., None] & batch.regions.mask[:, None])
 
 
 def relation_loss(logits: Float[Array, "batch pairs predicates"], targets: PairTargets) -> Float[Array, ""]:

@@ -23,7 +23,7 @@ class Relations(Stage):
 
     @property
     def frozen(self) -> list[str]:
-        return ["decoder."]
+        return ["decoder.", "link_head."]
 
     def best_by(self, scores: dict[str, float]) -> float | None:
         recalls = [value for name, value in scores.items() if "/R@" in name]
