@@ -1,0 +1,1 @@
+"""The recipe of the shipped model. Its card, reformer_jax/pretrained/README.md, says what it needs."""

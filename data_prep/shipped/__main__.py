@@ -1,0 +1,67 @@
+"""Builds the shipped model. Run it again to go on where it stopped.
+
+python -m data_prep.shipped DATA SYDNEY WORK
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+import reformer_jax
+from data_prep import recipe
+from data_prep.shipped.sets import NAMES, Sets
+
+# How often an epoch shows each image of a set.
+CAPTIONS = {"fair": 2.0, "biased": 1.0, "flickr": 0.6, "layouts": 0.6}
+GRAPHS = {"vrd": 2.0, "genome": 0.7, "verbs": 1.5, "places": 0.7, "entities": 0.7, "parsed": 1.0}
+SETTINGS: dict[str, Any] = {
+    "model.width": 256,
+    "model.ffn_width": 512,
+    "model.max_words": 20,
+    "model.feature_dropout": 0.2,
+    "model.dropout": 0.0,
+    "model.input_dropout": 0.1,
+    "data.names": str(NAMES),
+    "data.min_word_count": 8,
+    "data.pairs_per_image": 48,
+    "data.hide_labels": 0.1,
+    "data.hide_features": 0.05,
+    "data.unknown_labels": 0.02,
+    "inferred_labels.pairs": 0,
+    "relation_weight": 0.5,
+    "relations.steps": 200,
+    "relations.learning_rate": 1e-3,
+    "captions.batch_size": 64,
+    "captions.steps": 6000,
+    "captions.learning_rate": 1.5e-3,
+    "captions.warmup_steps": 200,
+    "captions.weight_decay": 0.1,
+    "captions.validate_every": 1000,
+    "scst.steps": 0,
+    "checkpoint_every": 500,
+    "report_split": "val",
+}
+
+_parser = argparse.ArgumentParser(description=__doc__)
+_parser.add_argument("data", type=Path, help="the folder of annotations and photographs")
+_parser.add_argument("sydney", type=Path, help="the clone with COCO's other photographs")
+_parser.add_argument("work", type=Path, help="for the cache, the packed sets and the run")
+_parser.add_argument("--photographs", type=int, default=30_000, help="how many to train on, of 47,210")
+_parser.add_argument(
+    "--detected", type=int, default=1_000, help="how many of Flickr's 6,000 the detectors read"
+)
+
+
+@recipe.command(_parser)
+def main(args: argparse.Namespace) -> None:
+    sets = Sets(args.data, args.sydney, args.work, args.photographs, args.detected)
+    mixtures = {
+        f"data.{role}": ",".join(f"{sets.folder(name)}@{weight}" for name, weight in weights.items())
+        for role, weights in (("captions", CAPTIONS), ("graphs", GRAPHS))
+    }
+    reformer_jax.train(reformer_jax.load_config("joint:small", SETTINGS | mixtures), args.work / "run")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
