@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 _COLUMNS, _ROWS, _STARTS = 5, 5, 4
 _CLEARANCE, _STRETCH = 8, 1.25
 _STUB = 26  # The least of an arrow that shows on each side of its label.
-_COLLISION, _CROSSING = 1000, 12
+_COLLISION, _CROSSING = 100_000, 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Problem:
     label_sizes: Float[np.ndarray, "edges 2"]
 
 
-def arrange(problem: Problem) -> Float[np.ndarray, "nodes 2"] | None:
-    """Node centres at which no text touches other text or another's arrow, or None if none are found."""
+def arrange(problem: Problem) -> tuple[Float[np.ndarray, "nodes 2"], bool]:
+    """Node centres, and whether they are clear: no text touches other text or another's arrow."""
     count, random = len(problem.node_sizes), np.random.default_rng(0)
     sizes = np.concatenate([problem.node_sizes, problem.label_sizes])
     reach = (problem.room - sizes.max(axis=0)) / 2
@@ -34,13 +34,11 @@ def arrange(problem: Problem) -> Float[np.ndarray, "nodes 2"] | None:
     slots = (np.stack(grid, axis=-1).reshape(-1, 2) * reach).astype(np.float32)
     attempts = [_descend(problem, slots, random.permutation(len(slots))[:count]) for _ in range(_STARTS)]
     cost, centres = min(attempts, key=lambda attempt: attempt[0])
-    if cost >= _COLLISION:
-        return None
     # Stretching only widens the gaps.
     centres = centres * np.minimum(2 * reach / np.maximum(np.ptp(centres, axis=0), 1), _STRETCH)
     texts = np.concatenate([centres, centres[problem.ends].mean(axis=1)])
     low, high = (texts - sizes / 2).min(axis=0), (texts + sizes / 2).max(axis=0)
-    return centres - (low + high) / 2
+    return centres - (low + high) / 2, cost < _COLLISION
 
 
 def _descend(

@@ -38,7 +38,7 @@ def _ems(letter: str) -> float:
     return 0.72 if letter.isupper() else 0.58
 
 
-def families_for(text: str) -> dict[str, str]:
+def families_for(text: str, *, warn: bool = True) -> dict[str, str]:
     """Font families, each with its file, that between them have every letter of `text` if the machine has such."""
     files = _regular_fonts()
     families = [*[name for name in FONTS if name in files][:1], _BUNDLED]
@@ -47,7 +47,7 @@ def families_for(text: str) -> dict[str, str]:
         if missing and (found := missing & _letters(files[name])):
             missing -= found
             families.append(name)
-    if missing:
+    if missing and warn:
         _logger.warning(
             "No installed font has the letters %r, so a PNG or PDF shows boxes for them. Install one, such as "
             "Noto Sans, and remove Matplotlib's font list (fontlist-*.json); or write HTML.",

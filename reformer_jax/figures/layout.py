@@ -1,5 +1,6 @@
 """Where a figure's boxes, nodes and arrows go. Lengths are CSS pixels, from a panel's top left corner."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,11 +14,24 @@ from reformer_jax.scene import Relation, Scene
 
 INK, MUTED, RULE, PANEL, WHITE = "#1b2330", "#5b6575", "#d5dae1", "#f5f7fa", "#ffffff"
 # White text on each has a contrast of at least 4.5 to 1.
-COLOURS = ("#1f6fd6", "#c9480b", "#0b8457", "#b5338a", "#6e4bd1", "#8f6b00", "#0b7c96", "#3d4656")
+COLOURS = (
+    "#1f6fd6",
+    "#c9480b",
+    "#0b8457",
+    "#b5338a",
+    "#6e4bd1",
+    "#8f6b00",
+    "#0b7c96",
+    "#c0262d",
+    "#557400",
+    "#3d4656",
+)
 SHARPNESS = 2  # Image pixels to a CSS pixel.
 BOX_STROKE = 2.5
 _PICTURE_ROOM, _SHORTEST_SIDE = (600, 450), 24
-_GRAPH_WIDTH, _LEAST_GRAPH_HEIGHT, _GRAPH_MARGIN = 540, 400, 26
+_GRAPH_ROOM, _GRAPH_MARGIN = (520, 400), 16
+# A crowded graph gets a larger panel. First a taller one, since a wider one has smaller text on a phone.
+_GROWTH = (1, 1), (1, 1.3), (1, 1.7), (1.3, 1.7), (1.7, 2.2), (2.2, 3)
 _WIDEST_TEXT, _ARROW_GAP = 130, 4
 
 
@@ -47,7 +61,7 @@ class Style(NamedTuple):
 
 _TAG = Style(size=14, padding=5, height=20, radius=3)
 _NODE = Style(size=17, padding=13, height=34, radius=17)
-_PREDICATE = Style(size=16, padding=5, height=22, radius=6, ink=INK)
+_PREDICATE = Style(size=17, padding=5, height=23, radius=6, ink=INK)
 
 
 class Label(NamedTuple):
@@ -80,30 +94,34 @@ class PhotoPanel(NamedTuple):
 
 
 class GraphPanel(NamedTuple):
-    """Nodes are keyed by their box, and edges by their place in the scene's relations."""
+    """Nodes are keyed by their box."""
 
     width: int
     height: int
     nodes: dict[int, Label]
-    edges: dict[int, Edge]
+    edges: dict[Relation, Edge]
 
 
 class Figure(NamedTuple):
     """`graph` is None when the scene has no relation to draw. `names` has a name for every box."""
 
     scene: Scene
+    title: str
     names: list[str]
     picture: PhotoPanel
     graph: GraphPanel | None
 
 
-def lay_out(scene: Scene, photo: Image.Image | None, min_confidence: float = 0.0) -> Figure:
-    boxes, relations = selection.choose(scene, min_confidence)
-    names = selection.box_names(scene, boxes)
-    picture, graph = _picture(scene, photo, dict(zip(boxes, COLOURS, strict=False)), names), None
-    while relations and not (graph := _graph(scene, picture, relations, names)):
-        relations = relations[:-1]
-    return Figure(scene, names, picture, graph)
+def lay_out(scene: Scene, photo: Image.Image | None) -> Figure:
+    """The boxes of one phrase share a colour."""
+    boxes, relations = selection.choose(scene)
+    names, palette, colours = selection.box_names(scene, boxes), itertools.cycle(COLOURS), dict[int, str]()
+    for group in [*(phrase.boxes for phrase in selection.phrases(scene)), *([box] for box in boxes)]:
+        if uncoloured := [box for box in group if box in boxes and box not in colours]:
+            colours |= dict.fromkeys(uncoloured, colours.get(group[0]) or next(palette))
+    picture = _picture(scene, photo, colours, names)
+    graph = _graph(picture, relations, names) if relations else None
+    return Figure(scene, selection.title(scene), names, picture, graph)
 
 
 def _picture(
@@ -143,26 +161,27 @@ def _tag_place(tag: Rect, box: Rect, picture: PhotoPanel) -> Rect:
     return min(places, key=harm)
 
 
-def _graph(
-    scene: Scene, picture: PhotoPanel, relations: list[Relation], names: Sequence[str]
-) -> GraphPanel | None:
+def _graph(picture: PhotoPanel, relations: Sequence[Relation], names: Sequence[str]) -> GraphPanel:
     boxes = selection.nodes(relations)
-    size = np.array([_GRAPH_WIDTH, max(picture.height, _LEAST_GRAPH_HEIGHT)])
     labels = [_label(names[box], _NODE, fill=picture.tags[box].fill) for box in boxes]
     predicates = [_label(selection.printable(r.predicate), _PREDICATE, fill=PANEL) for r in relations]
-    problem = Problem(
-        room=size - 2.0 * _GRAPH_MARGIN,
-        node_sizes=np.array([label.rect[2:] for label in labels]),
-        anchors=np.array([picture.regions[box].centre for box in boxes]) / (picture.width, picture.height),
-        ends=np.array([(boxes.index(r.subject), boxes.index(r.object)) for r in relations]),
-        label_sizes=np.array([label.rect[2:] for label in predicates]),
-    )
-    if (centres := arrange(problem)) is None:
-        return None
+    for growth in _GROWTH:
+        size = np.maximum(np.multiply(_GRAPH_ROOM, growth), (0, picture.height)).round()
+        problem = Problem(
+            room=size - 2 * _GRAPH_MARGIN,
+            node_sizes=np.array([label.rect[2:] for label in labels]),
+            anchors=np.array([picture.regions[box].centre for box in boxes])
+            / (picture.width, picture.height),
+            ends=np.array([(boxes.index(r.subject), boxes.index(r.object)) for r in relations]),
+            label_sizes=np.array([label.rect[2:] for label in predicates]),
+        )
+        centres, is_clear = arrange(problem)
+        if is_clear:
+            break
     nodes = {box: label.at(xy + size / 2) for box, label, xy in zip(boxes, labels, centres, strict=True)}
     edges = {
-        list(scene.relations or ()).index(r): _edge(nodes[r.subject].rect, nodes[r.object].rect, label)
-        for r, label in zip(relations, predicates, strict=True)
+        relation: _edge(nodes[relation.subject].rect, nodes[relation.object].rect, label)
+        for relation, label in zip(relations, predicates, strict=True)
     }
     return GraphPanel(int(size[0]), int(size[1]), nodes, edges)
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from reformer_jax.boxes import VIEW_NAMES, iou, is_view, whole_image_box
-from reformer_jax.scene import Relation, Scene
+from reformer_jax.scene import Phrase, Relation, Scene
 
 _MAX_BOXES, _MAX_EDGES = 8, 7
 _MAX_CANDIDATES, _MAX_OF_A_LABEL = 10, 4
@@ -16,8 +16,7 @@ _MAX_EDGES_AT_NODE = 4
 _MAX_ALIKE = 2  # Relations that read the same, such as "person next to person".
 # Scales differ between detectors and between models, so both floors are shares of an image's best.
 _BOX_FLOOR, _RELATION_FLOOR = 0.6, 0.2
-# A verb shares its probability with "on" and "has", so this share of the least confidence will do for one.
-_IF_STATED = 0.5
+_IF_STATED = 0.5  # A verb shares its probability with "on" and "has", so one that the caption has needs less.
 _SAME_PLACE, _SAME_THING, _PART = 0.85, 0.6, 0.3  # Intersection over union.
 
 
@@ -28,7 +27,10 @@ def printable(text: str) -> str:
 
 
 def title(scene: Scene) -> str:
-    return printable(scene.id) if isinstance(scene.id, str) else f"image {scene.id}"
+    """A figure may be sent to others, so an id that is a whole path or an address loses its folders."""
+    if not isinstance(scene.id, str):
+        return f"image {scene.id}"
+    return re.sub(r"^([/\\~]|\.\.[/\\]|\w+:[/\\])(.*[/\\])?(?=.)", "", printable(scene.id))
 
 
 def sentence(relation: Relation, names: Sequence[str], form: str = "{} → {} → {}") -> str:
@@ -36,24 +38,55 @@ def sentence(relation: Relation, names: Sequence[str], form: str = "{} → {} �
     return text if relation.probability is None else f"{text} ({relation.probability:.2f})"
 
 
-def choose(scene: Scene, min_confidence: float = 0.0) -> tuple[list[int], list[Relation]]:
-    """Boxes, and relations among them, best first.
+def shown_relations(scene: Scene, min_confidence: float = 0.0) -> tuple[Relation, ...]:
+    """A prediction's `graph`: its likely relations, and first those between boxes that the caption names.
 
     Only when the confident boxes have no relation is the whole image let in, and after it doubtful boxes.
     """
-    whole = whole_image_box(scene)
-    scene = scene.replace(relations=_presentable(scene, min_confidence))
-    distinct = _distinct_boxes(scene, without=[whole, *np.flatnonzero(is_view(scene))])
-    confident = distinct
-    if scene.scores is not None and distinct:
-        best = scene.scores[distinct[0]]
-        confident = [box for box in distinct if scene.scores[box] >= min(best, _BOX_FLOOR * best)]
-        confident = _prominent(scene, confident)
-    relations = _relations_among(scene, confident)
-    if not relations and whole is not None:
-        relations = _relations_among(scene, [*confident, whole])
-    relations = relations or _relations_among(scene, distinct)
-    return list(dict.fromkeys(nodes(relations) + confident))[:_MAX_BOXES], relations
+    named, stated, is_heap, distinct = _named(scene), _stated(scene), _heaps(scene), _distinct_boxes(scene)
+    confident = [*named, *_confident(scene, distinct)]
+
+    def reaches(relation: Relation, least: float) -> bool:
+        return relation.probability is None or relation.probability >= least
+
+    likely = [
+        r for r in scene.relations or () if reaches(r, min_confidence * (_IF_STATED if r in stated else 1))
+    ]
+    for boxes in (confident, [*confident, whole_image_box(scene)], distinct):
+        among = [
+            r for r in likely if r.subject in boxes and r.object in boxes and not is_heap[r.subject, r.object]
+        ]
+        floor = _RELATION_FLOOR * max((r.probability or 0 for r in among), default=0)
+        explaining = [r for r in among if r.subject in named and r.object in named]
+        if shown := _with_room(scene, [r for r in explaining + among if reaches(r, floor)]):
+            return shown
+    return ()
+
+
+def choose(scene: Scene) -> tuple[list[int], tuple[Relation, ...]]:
+    """What a figure draws: the scene's `graph` and its boxes, the phrases' boxes, and others while there is room."""
+    relations = shown_relations(scene) if scene.graph is None else _with_room(scene, scene.graph)
+    named = [box for phrase in phrases(scene) for box in phrase.boxes[:_MAX_OF_A_LABEL]]
+    needed = list(dict.fromkeys(named + nodes(relations)))
+    others = [box for box in _confident(scene, _distinct_boxes(scene)) if box not in needed]
+    return needed + others[: max(_MAX_BOXES - len(needed), 0)], relations
+
+
+def phrases(scene: Scene) -> list[Phrase]:
+    """Those of the caption that name a box, in order, without any that begins inside another."""
+    found: list[Phrase] = []
+    for phrase in sorted(scene.caption_phrases or ()):
+        if phrase.boxes and (not found or phrase.start >= found[-1].end):
+            found.append(phrase)
+    return found
+
+
+def why_no_graph(scene: Scene) -> str:
+    if scene.relations is None:
+        return "this model predicts no relations"
+    if (count := len(_distinct_boxes(scene))) < 2:
+        return f"{'only one' if count else 'no'} object was found, and a relation needs two"
+    return "no relation between its objects is likely enough"
 
 
 def nodes(relations: Iterable[Relation]) -> list[int]:
@@ -78,22 +111,16 @@ def box_names(scene: Scene, shown: Sequence[int]) -> list[str]:
     return names
 
 
-def _presentable(scene: Scene, min_confidence: float) -> list[Relation]:
+def _named(scene: Scene) -> list[int]:
+    return [box for phrase in phrases(scene) for box in phrase.boxes]
+
+
+def _heaps(scene: Scene) -> Bool[np.ndarray, "boxes boxes"]:
     """Two detections of one name that overlap may be one thing, or a heap, and "apple on apple" says nothing."""
-    is_heap = np.zeros((len(scene.boxes),) * 2, bool)
-    if scene.labels and scene.scores is not None:
-        labels = np.array(scene.labels)
-        is_heap = (labels[:, None] == labels) & (iou(scene.boxes, scene.boxes) > 0)
-    stated = _stated(scene)
-    return [
-        relation
-        for relation in scene.relations or ()
-        if not is_heap[relation.subject, relation.object]
-        and (
-            relation.probability is None
-            or relation.probability >= min_confidence * (_IF_STATED if relation in stated else 1)
-        )
-    ]
+    if not scene.labels or scene.scores is None:
+        return np.eye(len(scene.boxes), dtype=bool)
+    labels = np.array(scene.labels)
+    return (labels[:, None] == labels) & (iou(scene.boxes, scene.boxes) > 0)
 
 
 def _stated(scene: Scene) -> list[Relation]:
@@ -107,15 +134,16 @@ def _stated(scene: Scene) -> list[Relation]:
     return [
         relation
         for (verb, thing), relation in best.items()
-        if re.search(rf"\b{re.escape(verb)}\b.*\b{re.escape(thing)}(e?s)?\b", scene.caption)
+        if re.search(rf"\b{re.escape(verb)}\b.*\b{re.escape(thing)}(e?s)?\b", scene.caption, re.IGNORECASE)
     ]
 
 
-def _distinct_boxes(scene: Scene, without: Sequence[int | None]) -> list[int]:
-    """Most confident first, then largest. Boxes without scores were drawn by someone, so all count."""
-    areas = _areas(scene)
+def _distinct_boxes(scene: Scene) -> list[int]:
+    """Named ones first, then the most confident, then the largest. Someone drew those without scores, so all count."""
+    areas, views, whole = _areas(scene), is_view(scene), whole_image_box(scene)
     scores = np.zeros_like(areas) if scene.scores is None else scene.scores
-    ranking = [box for box in np.lexsort((-areas, -scores)).tolist() if box not in without]
+    order = np.lexsort((-areas, -scores, ~np.isin(np.arange(len(areas)), _named(scene)))).tolist()
+    ranking = [box for box in order if box != whole and not views[box]]
     if scene.scores is None:
         return ranking
     labels = np.array(scene.labels or [""] * len(areas))
@@ -131,11 +159,13 @@ def _distinct_boxes(scene: Scene, without: Sequence[int | None]) -> list[int]:
     return distinct
 
 
-def _prominent(scene: Scene, boxes: Sequence[int]) -> list[int]:
-    """Of a crowd of detections, the large ones, and only a few of each label."""
-    areas, seen = _areas(scene), collections.Counter[object]()
-    kept = []
-    for box in sorted(boxes, key=lambda box: -areas[box]):
+def _confident(scene: Scene, boxes: list[int]) -> list[int]:
+    """Of a crowd of detections, the large ones that score near the best, and only a few of each label."""
+    if scene.scores is None or not boxes:
+        return boxes
+    areas, seen, best = _areas(scene), collections.Counter[object](), scene.scores[boxes].max()
+    sure, kept = [box for box in boxes if scene.scores[box] >= min(best, _BOX_FLOOR * best)], []
+    for box in sorted(sure, key=lambda box: -areas[box]):
         label = scene.labels[box] if scene.labels else box
         seen[label] += 1
         if seen[label] <= _MAX_OF_A_LABEL:
@@ -147,13 +177,8 @@ def _areas(scene: Scene) -> Float[np.ndarray, " boxes"]:
     return (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
 
 
-def _relations_among(scene: Scene, boxes: Sequence[int]) -> list[Relation]:
-    candidates = [
-        relation
-        for relation in scene.relations or ()
-        if relation.subject != relation.object and relation.subject in boxes and relation.object in boxes
-    ]
-    floor = _RELATION_FLOOR * max((relation.probability or 0 for relation in candidates), default=0)
+def _with_room(scene: Scene, candidates: Iterable[Relation]) -> tuple[Relation, ...]:
+    """As many, in order, as make a graph that is easy to read."""
 
     def reading(relation: Relation) -> tuple[object, ...]:
         labels = scene.labels or range(len(scene.boxes))
@@ -165,11 +190,11 @@ def _relations_among(scene: Scene, boxes: Sequence[int]) -> list[Relation]:
         shared = [ends & {other.subject, other.object} for other in chosen]
         if (
             len(chosen) < _MAX_EDGES
-            and (relation.probability is None or relation.probability >= floor)
+            and len(ends) == 2
             and ends not in shared  # "cup on table" makes "table under cup" a duplicate.
             and len(chosen) < len(nodes([*chosen, relation])) <= _MAX_BOXES  # No more edges than nodes.
             and all(sum(end in common for common in shared) < _MAX_EDGES_AT_NODE for end in ends)
             and sum(reading(other) == reading(relation) for other in chosen) < _MAX_ALIKE
         ):
             chosen.append(relation)
-    return chosen
+    return tuple(chosen)

@@ -2,12 +2,13 @@
 
 import base64
 import io
+import itertools
 import textwrap
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 import resvg_py
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageFont, PngImagePlugin
 
 from reformer_jax.figures import fonts, selection
 from reformer_jax.figures.layout import BOX_STROKE, INK, MUTED, PANEL, RULE, SHARPNESS, WHITE, Figure, Label
@@ -28,14 +29,14 @@ def add(parent: Element, tag: str, text: str | None = None, /, **attributes: obj
     return child
 
 
-def add_picture(parent: Element, figure: Figure, photo_format: str = "jpeg", **place: float) -> None:
+def add_picture(parent: Element, figure: Figure, with_photo: bool = True, **place: float) -> None:
     width, height, photo, regions, tags = figure.picture
     svg = _panel(parent, width, height, class_="rj-picture", aria_label="Boxes", **place)
-    if photo:
-        photo.save(file := io.BytesIO(), photo_format, quality=85, compress_level=0)
-        address = f"data:image/{photo_format};base64,{base64.b64encode(file.getvalue()).decode()}"
+    if photo and with_photo:
+        photo.save(file := io.BytesIO(), "JPEG", quality=85)
+        address = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
         add(svg, "image", href=address, preserveAspectRatio="none", width=width, height=height)
-    else:
+    elif not photo:
         add(svg, "rect", fill=WHITE, stroke=RULE, stroke_width=2, width=width, height=height)
     add(svg, "g", class_="rj-veil")
     for box, tag in tags.items():
@@ -50,13 +51,13 @@ def add_picture(parent: Element, figure: Figure, photo_format: str = "jpeg", **p
 
 
 def add_graph(parent: Element, figure: Figure, **place: float) -> None:
-    if figure.graph is None or figure.scene.relations is None:
+    if figure.graph is None:
         return
     width, height, nodes, edges = figure.graph
     svg = _panel(parent, width, height, class_="rj-graph", aria_label="Scene graph", **place)
     add(svg, "rect", width=width, height=height, rx=8, fill=PANEL)
-    for index, (tail, tip, label) in edges.items():
-        sentence = selection.sentence(figure.scene.relations[index], figure.names)
+    for index, (relation, (tail, tip, label)) in enumerate(edges.items()):
+        sentence = selection.sentence(relation, figure.names)
         group = add(svg, "g", role="button", aria_label=sentence, data_relation=index, tabindex=0)
         along = (tip - tail) / np.linalg.norm(tip - tail)
         neck, aside = tip - along * _HEAD_LENGTH, along[::-1] * (-1, 1) * _HEAD_WIDTH / 2
@@ -70,54 +71,72 @@ def add_graph(parent: Element, figure: Figure, **place: float) -> None:
         _add_label(add(svg, "g", role="button", aria_label=figure.names[box], data_box=box), label)
 
 
+def no_graph_note(figure: Figure) -> str:
+    return "" if figure.graph else f"No graph: {selection.why_no_graph(figure.scene)}."
+
+
 def as_png(figure: Figure) -> bytes:
-    svg = _sheet(figure)
+    (svg, corner), picture = _sheet(figure), figure.picture
     families = fonts.families_for("".join(svg.itertext()))
     drawn = resvg_py.svg_to_bytes(
         tostring(svg, encoding="unicode"),
-        background=WHITE,
         zoom=SHARPNESS,
-        image_rendering="optimize_speed",
         skip_system_fonts=True,
         font_files=list(families.values()),
         font_family=next(iter(families)),
     )
+    drawing = Image.open(io.BytesIO(drawn))
+    image = Image.new("RGB", drawing.size, WHITE)
+    if picture.photo:  # Through resvg it would take several times as long.
+        size = SHARPNESS * picture.width, SHARPNESS * picture.height
+        image.paste(picture.photo.resize(size, Image.Resampling.LANCZOS), corner)
+    image.paste(drawing, mask=drawing)
     file, notes = io.BytesIO(), PngImagePlugin.PngInfo()
     notes.add_text("Software", SOFTWARE)
-    notes.add_text("Title", selection.title(figure.scene))
+    notes.add_text("Title", figure.title)
     notes.add_text("Description", selection.printable(figure.scene.caption or ""))
-    image = Image.open(io.BytesIO(drawn)).convert("RGB")
     image.save(file, "PNG", pnginfo=notes, compress_level=3, dpi=(96 * SHARPNESS,) * 2)
     return file.getvalue()
 
 
-def _sheet(figure: Figure) -> Element:
-    """The title and the caption over the two panels."""
-    scene, _, picture, graph = figure
+def _sheet(figure: Figure) -> tuple[Element, tuple[int, int]]:
+    """The title and the caption over the two panels, and the pixel where the photograph goes under them."""
+    scene, title, _, picture, graph = figure
     width = max(picture.width + (_GAP + graph.width if graph else 0), _LEAST_WIDTH)
     height = graph.height if graph else picture.height
-    lines = _wrapped(selection.printable(scene.caption or ""), width)
+    caption = selection.printable(scene.caption or "")
+    lines = _wrapped(caption, width)
     top = _MARGIN + 32 + _CAPTION_LINE * len(lines)
-    size = {"width": width + 2 * _MARGIN, "height": top + height + _MARGIN}
+    note = no_graph_note(figure)
+    size = {"width": width + 2 * _MARGIN, "height": top + height + (_CAPTION_LINE if note else 0) + _MARGIN}
     svg = add(Element("sheet"), "svg", xmlns="http://www.w3.org/2000/svg", **size)
-    title = fonts.shortened(selection.title(scene), _TITLE_TEXT, width)
+    title = fonts.shortened(title, _TITLE_TEXT, width)
     _add_text(svg, title, _TITLE_TEXT, width, x=_MARGIN, y=_MARGIN + 13, fill=MUTED)
+    inks, end = [INK] * len(caption), 0
+    for first, last, boxes in selection.phrases(scene):
+        inks[first:last] = [picture.tags[boxes[0]].fill] * (last - first)
     for row, line in enumerate(lines):
-        _add_text(svg, line, _CAPTION_TEXT, width, x=_MARGIN, y=_MARGIN + 48 + _CAPTION_LINE * row, fill=INK)
-    if picture.photo:  # Pillow scales it better and sooner than resvg.
-        pixels = SHARPNESS * picture.width, SHARPNESS * picture.height
-        photo = picture.photo.resize(pixels, Image.Resampling.LANCZOS)
-        figure = figure._replace(picture=picture._replace(photo=photo))
-    add_picture(svg, figure, "png", x=_MARGIN, y=top + (height - picture.height) // 2)
+        start = caption.index(line, end)
+        end, y = start + len(line), _MARGIN + 48 + _CAPTION_LINE * row
+        text = add(svg, "text", x=_MARGIN, y=y, font_size=_CAPTION_TEXT)
+        for ink, run in itertools.groupby(range(start, end), inks.__getitem__):
+            add(text, "tspan", "".join(caption[letter] for letter in run), fill=ink)
+    if note:
+        _add_text(svg, note, _TITLE_TEXT, width, x=_MARGIN, y=top + height + 26, fill=MUTED)
+    photo_top = top + (height - picture.height) // 2
+    add_picture(svg, figure, with_photo=False, x=_MARGIN, y=photo_top)
     add_graph(svg, figure, x=_MARGIN + picture.width + _GAP, y=top)
-    return svg
+    return svg, (SHARPNESS * _MARGIN, SHARPNESS * photo_top)
 
 
 def _wrapped(caption: str, width: float) -> list[str]:
     """Breaks at spaces, and within a word only if it is longer than a line, as Chinese sentences are."""
+    rulers = [
+        ImageFont.truetype(file, _CAPTION_TEXT) for file in fonts.families_for(caption, warn=False).values()
+    ]
     for letters in range(int(width) // 8, 1, -1):
         lines = textwrap.wrap(caption, letters)
-        if all(fonts.text_width(line, _CAPTION_TEXT) <= width for line in lines):
+        if all(ruler.getlength(line) <= width for line in lines for ruler in rulers):
             break
     return lines
 
@@ -134,10 +153,10 @@ def _add_label(parent: Element, label: Label) -> None:
     _add_text(parent, label.text, size, room, x=x, y=y + 0.35 * size, fill=ink, text_anchor="middle")
 
 
-def _add_text(parent: Element, text: str, size: float, room: float, **attributes: object) -> Element:
+def _add_text(parent: Element, text: str, size: float, room: float, **attributes: object) -> None:
     """Held to the width that the layout gave it, whichever font the reader has."""
     fit = {"textLength": min(fonts.text_width(text, size), room), "lengthAdjust": "spacingAndGlyphs"}
-    return add(parent, "text", text, font_size=size, **fit, **attributes)
+    add(parent, "text", text, font_size=size, **fit, **attributes)
 
 
 def _points(*points: np.ndarray) -> str:

@@ -31,6 +31,13 @@ def rider():
     return Explanation(scene, from_words, from_boxes, Image.new("RGB", (600, 450), "white"))
 
 
+@pytest.fixture
+def linked(rider, explained):
+    """Its caption has phrases, of which one ends within a word. Nothing names the hat."""
+    caption, phrases = "A person riding the (white) horse.", [(0, 8, [1]), (16, 33, [2])]
+    return explained(rider.scene.replace(caption=caption, caption_phrases=phrases), rider.photo)
+
+
 @pytest.fixture(scope="session")
 def explained():
     """Gives any scene even attention."""

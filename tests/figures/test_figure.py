@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from reformer_jax.boxes import with_views
 from reformer_jax.figures.explanation import as_text
 from reformer_jax.figures.layout import lay_out
-from reformer_jax.figures.selection import box_names, choose
+from reformer_jax.figures.selection import box_names, choose, shown_relations, title
 from reformer_jax.scene import Scene
 
 NAMES = st.sampled_from(["dog", "person", "in the front of", "自転車", "W" * 60]) | st.text(
@@ -52,8 +52,8 @@ def test_nothing_in_a_graph_hides_anything_else(scene):
     assert all(inside(rect, graph) for rect in texts)
     assert all(inside(tag.rect, figure.picture) for tag in tags.values())
     assert not any(a.overlap(b) for a, b in itertools.combinations(texts, 2))
-    for index, edge in graph.edges.items():
-        relation = scene.relations[index]
+    assert tuple(graph.edges) == shown_relations(scene), "none is left out for want of room"
+    for relation, edge in graph.edges.items():
         subject, target = nodes[relation.subject], nodes[relation.object]
         assert covers(subject, *edge.tail, margin=5) and covers(target, *edge.tip, margin=5)
         x, y = np.linspace(edge.tail, edge.tip, 200).T
@@ -63,7 +63,7 @@ def test_nothing_in_a_graph_hides_anything_else(scene):
     assert all(node.fill == tags[box].fill for box, node in graph.nodes.items())
 
 
-def test_ordinary_graphs_lose_no_relation_for_want_of_room():
+def test_ordinary_graphs_fit_the_ordinary_panel():
     for pairs in ([(i, i + 1) for i in range(7)], [(0, 1), (0, 2), (0, 3), (4, 0), (4, 5), (6, 5), (4, 1)]):
         scene = Scene(
             id=1,
@@ -73,7 +73,8 @@ def test_ordinary_graphs_lose_no_relation_for_want_of_room():
             labels=["person", "horse", "hat", "bicycle", "street", "umbrella", "sky", "dog"],
             relations=[(s, "next to", o) for s, o in pairs],
         )
-        assert len(lay_out(scene, None).graph.edges) == 7
+        graph = lay_out(scene, None).graph
+        assert (len(graph.edges), graph.width, graph.height) == (7, 520, 450)
 
 
 def test_duplicates_doubtful_boxes_and_the_whole_image_are_left_out(rider):
@@ -117,7 +118,7 @@ def test_a_lone_object_is_related_to_the_whole_image_before_a_doubtful_box(rider
     scene = rider.scene.replace(
         scores=[1, 0.9, 0.1, 0.1, 0.1], relations=[(1, "on", 2, 0.9), (1, "in", 0, 0.2)]
     )
-    assert choose(scene) == ([1, 0], [scene.relations[1]])
+    assert choose(scene) == ([1, 0], (scene.relations[1],))
 
 
 def test_views_heaps_and_doubtful_relations_are_not_shown():
@@ -127,7 +128,7 @@ def test_views_heaps_and_doubtful_relations_are_not_shown():
     scene = with_views(
         Scene(id=1, width=200, height=200, boxes=boxes, labels=labels, scores=[1] * 4, relations=relations)
     )
-    shown, relations = choose(scene, 0.4)
+    shown, relations = choose(scene.replace(graph=shown_relations(scene, 0.4)))
     assert sorted(shown) == [0, 1, 2, 3]
     assert [relation[:3] for relation in relations] == [(1, "near", 2), (0, "on", 3)]
     assert box_names(scene, shown)[3:6] == ["table", "whole image", "top left"]
@@ -150,7 +151,65 @@ def test_a_verb_that_the_caption_states_needs_half_the_confidence(caption, predi
     regions = {"boxes": boxes, "labels": ["person", "horse", "person"]}
     relations = [(rider, predicate, 1, probability) for rider in (0, 2)]
     scene = Scene(id=1, width=99, height=99, caption=caption, relations=relations, **regions)
-    assert [relation.subject for relation in choose(scene, 0.5)[1]] == [0] * shown
+    assert [relation.subject for relation in shown_relations(scene, 0.5)] == [0] * shown
+
+
+def test_relations_between_named_boxes_come_first_and_a_named_box_is_never_doubtful(rider):
+    scene = rider.scene.replace(caption="a bird by a horse", caption_phrases=[(0, 6, [4]), (10, 17, [2])])
+    assert [relation.predicate for relation in shown_relations(scene)] == ["near", "riding", "wearing"]
+    assert [relation.predicate for relation in shown_relations(scene, 0.55)] == ["riding", "wearing"]
+
+
+def test_of_two_detections_of_one_thing_the_named_one_is_drawn():
+    boxes = {"boxes": [[0, 0, 50, 50], [1, 1, 50, 50]], "labels": ["dog", "dog"], "scores": [0.9, 0.8]}
+    scene = Scene(id=1, width=99, height=99, caption="a dog", caption_phrases=[(0, 5, [1])], **boxes)
+    assert choose(scene)[0] == [1]
+
+
+def test_the_graph_of_a_prediction_is_what_is_drawn_and_printed(rider):
+    scene = rider.scene.replace(graph=rider.scene.relations[:0:-1])
+    assert tuple(lay_out(scene, None).graph.edges) == scene.graph
+    assert as_text(scene).endswith("bird -near-> horse (0.50)\n             person -wearing-> hat (0.60)")
+    assert "-riding->" not in as_text(scene)
+    assert lay_out(scene.replace(graph=()), None).graph is None
+
+
+def test_the_boxes_of_a_phrase_share_a_colour_that_no_other_has(rider):
+    scene = rider.scene.replace(caption="animals and a man", caption_phrases=[(0, 7, [2, 4]), (12, 17, [1])])
+    colours = {box: tag.fill for box, tag in lay_out(scene, None).picture.tags.items()}
+    assert colours[2] == colours[4] and len({colours[1], colours[2], colours[3]}) == 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"graph": ()}, "no relation between its objects is likely enough"),
+        (
+            {"boxes": [[0, 0, 9, 9]], "labels": ["dog"], "scores": [1], "relations": []},
+            "only one object was found",
+        ),
+        ({"boxes": [], "labels": [], "scores": [], "relations": []}, "no object was found"),
+    ],
+)
+def test_a_prediction_with_no_graph_says_why(rider, explained, changes, reason):
+    explanation = explained(with_views(rider.scene.replace(**changes)))
+    assert reason in repr(explanation) and reason in explanation._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "folder", ["/home/me/", "~/", "C:\\Users\\me\\", "../me/", "gs://me/", "\\\\host\\me\\"]
+)
+def test_a_title_has_none_of_the_folders_above_a_photograph(folder):
+    assert title(Scene(id=f"{folder}dog.jpg", width=1, height=1)) == "dog.jpg"
+    assert title(Scene(id="100CANON/dog.jpg", width=1, height=1)) == "100CANON/dog.jpg"
+
+
+def test_text_and_python_give_the_links(linked):
+    assert repr(linked).splitlines()[2:4] == [
+        '  phrases:   "A person" = person',
+        '             "the (white) horse" = horse',
+    ]
+    assert linked.phrases == [(0, 8, (1,)), (16, 33, (2,))]
 
 
 def test_boxes_of_one_label_get_different_names():

@@ -52,6 +52,26 @@ def test_odd_scenes_save_in_both_formats(rider, explained, changes, tmp_path):
     assert (tmp_path / "x.html").read_text(encoding="utf-8").count("<section") == 1
 
 
+def test_a_phrase_has_the_colour_of_its_box(linked):
+    caption = pixels(linked)[90:170]
+    person, horse = (
+        extent((caption == ImageColor.getrgb(linked.figure.picture.tags[box].fill)).all(axis=-1))
+        for box in (1, 2)
+    )
+    assert person[2] - person[0] > 150 and horse[0] - person[2] > 100, "an unlinked word lies between them"
+
+
+def test_photographs_of_one_name_get_titles_and_files_of_their_own(explained, tmp_path):
+    gallery = Gallery(tmp_path / "page.html", tmp_path)
+    for image_id in ("/clients/first/x.jpg", "/clients/second/x.jpg"):
+        gallery.add(explained(Scene(id=image_id, width=100, height=1)))
+    gallery.finish()
+    titles = {path.name: Image.open(path).info["Title"] for path in tmp_path.glob("*.png")}
+    assert titles == {"x.jpg.png": "x.jpg", "x.jpg-2.png": "x.jpg (2)"}
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert ">x.jpg<" in page and ">x.jpg (2)<" in page and "clients" not in page
+
+
 def test_other_alphabets_are_drawn_as_letters(rider):
     one, other = (dataclasses.replace(rider, scene=rider.scene.replace(caption=c)) for c in ("აბგ", "დევ"))
     assert not np.array_equal(pixels(one), pixels(other))

@@ -54,6 +54,11 @@ def cider_reward(
         raise UserError(
             "Give the same images' candidates and references, and each image at least one reference."
         )
+    if len({frozenset(tuple(tokenize(text)) for text in image) for image in corpus if image}) < 2:
+        raise UserError(
+            "CIDEr-D counts only phrases that some image lacks, so with the captions of one image every reward "
+            "is 0. Give the captions of the training images as corpus=."
+        )
     ids: dict[str, int] = {}
 
     def numbered(images: Sequence[Sequence[str]]) -> list[list[list[int]]]:

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
+from reformer_jax.errors import UserError
 from reformer_jax.model.inputs import END
 from reformer_jax.text import tokenize
 from reformer_jax.training.scst.fast import pack
 from reformer_jax.training.scst.ngrams import NgramTable
-from reformer_jax.training.scst.reward import cider_d, through_end
+from reformer_jax.training.scst.reward import cider_d, cider_reward, through_end
 
 compiled_cider = jax.jit(cider_d)
 
@@ -102,3 +103,9 @@ def test_samples_pack_end_to_end(rows):
         12 - count
     )
     assert owners[0, :count].tolist() == [i for i, row in enumerate(rows) for _ in row]
+
+
+@pytest.mark.parametrize("references", [[["a dog"]], [["a dog", "a pup"], ["A pup.", "A dog."]]])
+def test_the_captions_of_one_image_cannot_say_how_common_a_phrase_is(references):
+    with pytest.raises(UserError, match="corpus="):
+        cider_reward([["a dog"]] * len(references), references)
