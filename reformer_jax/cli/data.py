@@ -10,9 +10,9 @@ from reformer_jax.errors import UserError
 from reformer_jax.feature_source import NAMES_VARIABLE
 
 _INPUTS = {
-    "regions": "boxes with features or labels; beside --graphs, they must be the true boxes",
+    "regions": "boxes with features or labels, YOLO or VOC folders too; beside --graphs, they must be the true boxes",
     "captions": "Karpathy or COCO JSON, Flickr token files, or a table with image and caption columns",
-    "graphs": "true graphs: Visual Genome, VG150, VRD or scene files",
+    "graphs": "true graphs: Visual Genome, VG150, VRD, Open Images, Flickr30k Entities or scene files",
     "detections": "a detector's regions, kept beside the true graph",
     "sizes": "image sizes: COCO annotations, image_data.json, a CSV, or a folder of photographs",
 }
@@ -31,6 +31,10 @@ def pack_flags(parser: argparse.ArgumentParser) -> None:
         type=_split,
         help="a split, and the file that lists its images (default: as the files say, or all in train)",
     )
+    about = "put this share of the training images in val, chosen by their ids"
+    parser.add_argument("--hold-out", metavar="FRACTION", type=float, default=0, help=about)
+    about = "give images without a graph the relations that their English captions state"
+    parser.add_argument("--parse-graphs", action="store_true", help=about)
     parser.add_argument("--labels", metavar="F", help="names for class numbers, such as objects_vocab.txt")
     parser.add_argument("--feature-source", metavar="NAME", help="the extractor (default: from the format)")
     parser.add_argument("--skip-bad", action="store_true", help="leave bad input out, and list it")
@@ -42,8 +46,8 @@ def run_pack(args: argparse.Namespace) -> None:
     splits: dict[str, list[Path]] = {}
     for name, path in args.split or ():
         splits.setdefault(name, []).append(path)
-    options = {name: getattr(args, name) for name in (*_INPUTS, "labels", "feature_source", "skip_bad")}
-    pack(args.out, args.scenes, splits=splits, **options)
+    names = (*_INPUTS, "labels", "feature_source", "hold_out", "parse_graphs", "skip_bad")
+    pack(args.out, args.scenes, splits=splits, **{name: getattr(args, name) for name in names})
 
 
 def _split(argument: str) -> tuple[str, Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from etils import epath
 
-from reformer_jax.data import writing
+from reformer_jax.data import caption_graphs, writing
 from reformer_jax.data.dataset import Dataset
 from reformer_jax.errors import UserError
 from reformer_jax.formats import readers
@@ -19,7 +19,7 @@ from reformer_jax.formats.parsing.report import MAX_CAPTIONS, Report
 from reformer_jax.formats.readers import InputFile, Inputs
 from reformer_jax.runtime.files import local_path
 from reformer_jax.runtime.streams import progress
-from reformer_jax.scene import Scene, name_key
+from reformer_jax.scene import Phrase, Scene, name_key
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +38,8 @@ def pack(
     splits: Splits | None = None,
     labels: PathLike | None = None,
     feature_source: str | None = None,
+    hold_out: float = 0,
+    parse_graphs: bool = False,
     skip_bad: bool = False,
     report: Report | None = None,
 ) -> Dataset:
@@ -51,10 +53,13 @@ def pack(
             every image goes to "train".
         report: Notes that a recipe has made so far, to be saved with the data set. It overrides `skip_bad`.
     """
+    if not 0 <= hold_out < 1:
+        raise UserError(f"{hold_out} of the images cannot be held out. Give a share below 1, such as 0.1.")
     report = report or new_report(skip_bad)
     given = {"scenes": scenes, "regions": regions, "captions": captions, "graphs": graphs}
-    joined = joined_scenes(given | {"detections": detections, "sizes": sizes}, report, splits, labels)
-    writing.write_placed(out, _for_training(joined, report, feature_source), report)
+    given |= {"detections": detections, "sizes": sizes}
+    joined = joined_scenes(given, report, splits, labels, hold_out)
+    writing.write_placed(out, _for_training(joined, report, feature_source, parse_graphs), report)
     report.log()
     dataset = Dataset(out)
     counts = ", ".join(f"{len(dataset.split(name)):,} {name}" for name in dataset.splits)
@@ -70,7 +75,11 @@ def new_report(skip_bad: bool) -> Report:
 
 
 def joined_scenes(
-    inputs: Mapping[str, Inputs], report: Report, splits: Splits | None = None, labels: PathLike | None = None
+    inputs: Mapping[str, Inputs],
+    report: Report,
+    splits: Splits | None = None,
+    labels: PathLike | None = None,
+    hold_out: float = 0,
 ) -> Iterator[tuple[str, Scene]]:
     """What `pack` would write, with the place of each scene. `inputs` has the names of its arguments."""
     opened = {role: readers.open_sources(given) for role, given in inputs.items()}
@@ -82,7 +91,7 @@ def joined_scenes(
     for name, members in (splits or {}).items():
         writing.check_split_name(name)
         opened[f"split {name}"] = _split_sources(name, members)
-    joined = join(opened, context)
+    joined = join(opened, context, hold_out=hold_out)
     first = list(itertools.islice(joined, 1))  # By now the images have been counted.
     spellings: dict[tuple[str, str], str] = {}
     for place, scene in progress(itertools.chain(first, joined), "Joining", "images", context.images or None):
@@ -105,6 +114,7 @@ def _tidied(scene: Scene, spellings: dict[tuple[str, str], str], report: Report)
 
     tidy = {
         "captions": tuple(unicodedata.normalize("NFC", caption) for caption in scene.captions),
+        "phrases": scene.phrases and tuple(map(_composed, scene.captions, scene.phrases)),
         "labels": scene.labels and tuple(name("labels", label) for label in scene.labels),
         "relations": scene.relations
         and tuple(e._replace(predicate=name("predicates", e.predicate)) for e in scene.relations),
@@ -112,6 +122,15 @@ def _tidied(scene: Scene, spellings: dict[tuple[str, str], str], report: Report)
     }
     changes = {field: value for field, value in tidy.items() if value != getattr(scene, field)}
     return scene.replace(**changes) if changes else scene
+
+
+def _composed(caption: str, phrases: Iterable[Phrase]) -> tuple[Phrase, ...]:
+    """Composing an accent shortens the caption."""
+
+    def moved(offset: int) -> int:
+        return len(unicodedata.normalize("NFC", caption[:offset]))
+
+    return tuple(Phrase(moved(start), moved(end), boxes) for start, end, boxes in phrases)
 
 
 def _split_sources(name: str, members: PathLike | Iterable[PathLike | int]) -> list[InputFile]:
@@ -128,7 +147,7 @@ def _split_sources(name: str, members: PathLike | Iterable[PathLike | int]) -> l
 
 
 def _for_training(
-    joined: Iterable[tuple[str, Scene]], report: Report, source: str | None
+    joined: Iterable[tuple[str, Scene]], report: Report, source: str | None, parse_graphs: bool
 ) -> Iterator[tuple[str, Scene]]:
     for place, scene in joined:
         with report.guard(place, scene.id):
@@ -141,4 +160,5 @@ def _for_training(
                 report.note('scenes with a predicted "caption" but no "captions" to train on', scene.id)
             if scene.candidates is not None or scene.metrics is not None:
                 report.note('predictions whose "candidates" and "metrics" are left out', scene.id)
-            yield place, with_feature_source(scene, source)
+            scene = caption_graphs.with_graph(scene) if parse_graphs else scene
+            yield place, with_feature_source(caption_graphs.with_phrases(scene), source)

@@ -23,6 +23,7 @@ _ROWS = {
     "regions_per_image": "  an image",
     "captions": "captions",
     "words_per_caption": "  words in one",
+    "phrases": "phrases with boxes",
     "relations": "relations",
 }
 
@@ -34,9 +35,10 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
     splits = {}
     for split in map(dataset.split, dataset.splits):
         lengths: list[int] = []
-        before = predicates.total()
+        before, phrases = predicates.total(), 0
         for scene in split.annotations():
             lengths.extend(len(caption.split()) for caption in scene.captions)
+            phrases += sum(bool(phrase.boxes) for own in scene.phrases or () for phrase in own)
             labels.update(scene.annotated.labels or scene.labels or ())
             predicates.update(edge.predicate for edge in scene.annotated.relations or ())
         splits[split.name] = {
@@ -51,6 +53,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
             "regions_per_image": _range(split.region_counts),
             "captions": len(lengths),
             "words_per_caption": _range(lengths),
+            "phrases": phrases,
             "relations": predicates.total() - before,
         }
     return {

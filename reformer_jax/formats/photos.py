@@ -7,7 +7,7 @@ import re
 import struct
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -63,14 +63,14 @@ def find_photos(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     for path in map(Path, paths):
         if not path.exists():
             raise UserError(f"{path} does not exist. Give a photograph, or a folder of them.")
-        for photo in _photos_in(path) if path.is_dir() else [path]:
+        for photo in photos_in(path) if path.is_dir() else [path]:
             found.setdefault(os.path.abspath(photo), photo)
     return list(found.values())
 
 
 def names_photos(path: Path) -> bool:
     """Whether `path` is a photograph, even a damaged one, or a folder with some."""
-    return bool(_photos_in(path) if path.is_dir() else PHOTO_SUFFIX.search(path.name) or is_photo(path))
+    return bool(photos_in(path) if path.is_dir() else PHOTO_SUFFIX.search(path.name) or is_photo(path))
 
 
 def photo_id(photo: Photo, position: int) -> str | int:
@@ -114,27 +114,32 @@ def read_photo(photo: Photo) -> Image.Image:
         raise UserError(f"{name} is damaged ({error}). Replace it, or leave it out.") from error
 
 
-def photo_size(path: Path) -> tuple[int, int]:
+def photo_size(path: Path, upright: bool = True) -> tuple[int, int]:
     """The width and height, from the file's header alone."""
     try:
         with _open(path) as photo:
-            return photo.size
+            is_turned = upright and photo.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return photo.size[::-1] if is_turned else photo.size
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise UserError(f"{path} is not a readable photograph ({error}). Copy it again.") from error
 
 
-def _photos_in(folder: Path) -> list[Path]:
+def files_in(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise UserError(f"{error.filename} cannot be listed ({error.strerror}). Check its permissions.")
 
-    files, visited = [], set()
+    visited = set()
     for parent, subfolders, names in os.walk(folder, onerror=refuse, followlinks=True):
         if os.path.realpath(parent) in visited:  # Links may lead in a circle.
             subfolders.clear()
             continue
         visited.add(os.path.realpath(parent))
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names if not name.startswith("."))
+
+
+def photos_in(folder: Path) -> list[Path]:
+    files = list(files_in(folder))
     photos = sorted(file for file in files if PHOTO_SUFFIX.search(file.name) or is_photo(file))
     if not photos:
         raise UserError(f"{folder} holds no photographs ({_FORMAT_NAMES}). Give a folder that does.")

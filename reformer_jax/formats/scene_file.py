@@ -17,7 +17,7 @@ from reformer_jax.formats.parsing import arrays, json_stream, text
 from reformer_jax.formats.parsing.piece import Context, Piece
 from reformer_jax.formats.parsing.report import Report
 from reformer_jax.runtime import files, outputs
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Phrase, Scene
 
 _Made = TypeVar("_Made")
 KEYS = tuple(field.name for field in dataclasses.fields(Scene))
@@ -41,15 +41,16 @@ def read_pieces(path: Path, context: Context) -> Iterator[Piece]:
 def _read(
     path: Path, report: Report, make: Callable[..., _Made], keys: tuple[str, ...] = KEYS
 ) -> Iterator[_Made]:
-    unknown: set[str] = set()
+    unknown, inherited = set[str](), dict[str, Any]()
     for place, line in text.rows(path, report):
         named = _ID_IN_BROKEN_LINE.search(line)
         with report.guard(place, named and named[1]):
-            fields = _fields(json_stream.parse(line), path.parent, {}, others := set[str](), keys)
+            fields = _fields(json_stream.parse(line), path.parent, inherited, others := set[str](), keys)
             for key in sorted(others - unknown):
                 report.note("keys ignored, since scene files have no such key", f"{key!r} ({place})")
             unknown |= others
-            yield make(fields, place)
+            made, inherited = make(dict(fields), place), {"renamings": fields.get("renamings")}
+            yield made
 
 
 def _scene(fields: dict[str, Any], place: str) -> Scene:
@@ -60,13 +61,14 @@ def _scene(fields: dict[str, Any], place: str) -> Scene:
 
 
 def _piece(fields: dict[str, Any], place: str) -> Piece:
-    truth, name = fields.pop("truth", None), fields.pop("file_name", None)
+    name, truth = fields.pop("file_name", None), fields.get("truth")
+    true = truth and _piece(truth, place)  # Takes the truth's features out of its fields too.
     file = fields.pop("features") if isinstance(fields.get("features"), Path) else None
-    piece = Piece.of(scene := check_boxes(Scene(**fields)), place)
-    piece.truth, piece.features_file, piece.vouched = truth and _piece(truth, place), file, True
-    piece.file_name = name if isinstance(name, str) and name != piece.id else None
-    if "boxes" in fields or file or truth:
+    piece = Piece.of(scene := _scene(fields, place), place)
+    piece.truth, piece.features_file, piece.vouched = true, file, True
+    if "boxes" in fields or file:
         piece.boxes = scene.boxes
+    piece.file_name = name if isinstance(name, str) and name != piece.id else None
     return piece
 
 
@@ -101,6 +103,8 @@ def _fields(
         raise UserError(f"the scene has no {' or '.join(missing)}. Every scene needs id, width and height.")
     if isinstance(fields.get("features"), str):
         fields["features"] = folder / fields["features"].replace("\\", "/")
+    if fields.get("renamings") == []:
+        del fields["renamings"]
     if "truth" in fields:
         fields["truth"] = _fields(fields["truth"], folder, {key: fields[key] for key in _REQUIRED}, others)
         if "features" in fields["truth"] and "feature_source" in fields:
@@ -109,19 +113,25 @@ def _fields(
 
 
 def scene_to_json(scene: Scene) -> dict[str, Any]:
-    """A scene as its line holds it, without features."""
+    """A scene as its line holds it, without features and `renamings`."""
     fields = {name: getattr(scene, name) for name in ("id", "split", "width", "height", "caption", "metrics")}
     fields["candidates"] = None if scene.candidates is None else list(map(list, scene.candidates))
     fields["boxes"] = [_shortest(box) for box in scene.boxes]
     fields["labels"] = None if scene.labels is None else list(scene.labels)
     fields["scores"] = None if scene.scores is None else _shortest(scene.scores)
     fields |= {"feature_source": scene.feature_source, "captions": list(scene.captions) or None}
-    if scene.relations is not None:
-        fields["relations"] = [list(e[:3] if e.probability is None else e) for e in scene.relations]
+    fields["phrases"] = None if scene.phrases is None else list(map(_listed, scene.phrases))
+    fields["caption_phrases"] = None if scene.caption_phrases is None else _listed(scene.caption_phrases)
+    for name, edges in (("graph", scene.graph), ("relations", scene.relations)):
+        fields[name] = None if edges is None else [list(e[:3] if e.probability is None else e) for e in edges]
     if scene.truth is not None:
         truth = scene_to_json(scene.truth)
         fields["truth"] = {k: v for k, v in truth.items() if k not in _REQUIRED or v != fields[k]}
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def _listed(phrases: Iterable[Phrase]) -> list[list[Any]]:
+    return [[start, end, list(boxes)] for start, end, boxes in phrases]
 
 
 def _shortest(values: np.ndarray) -> list[float]:
@@ -137,7 +147,12 @@ def write_scenes(path: str | os.PathLike[str], scenes: Iterable[Scene]) -> None:
     copy of it may name them.
     """
     with outputs.replacing(path) as written, open(written, "wb") as file:
-        file.writelines(as_line(saved_fields(scene, path)) for scene in scenes)
+        renamings = None
+        for scene in scenes:
+            fields = saved_fields(scene, path)
+            if scene.renamings != renamings:  # The table is long, so it holds until a line has another.
+                fields["renamings"] = (renamings := scene.renamings) or []
+            file.write(as_line(fields))
 
 
 def as_line(fields: dict[str, Any]) -> bytes:

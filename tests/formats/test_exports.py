@@ -15,8 +15,10 @@ from PIL import Image
 from reformer_jax import Scene, UserError, pack, write_scenes
 from reformer_jax.cli import main
 from reformer_jax.formats.joining import read_regions
-from reformer_jax.formats.parsing import json_stream
+from reformer_jax.formats.parsing import json_stream, records
+from reformer_jax.formats.parsing.piece import Context
 from reformer_jax.formats.parsing.report import Report
+from reformer_jax.formats.readers import recognise
 from tests.formats.files import write
 from tests.formats.scenes import read_captions
 
@@ -73,6 +75,36 @@ def test_any_fields_in_any_container(rows, save, tmp_path):
     assert list(read_captions(save(tmp_path / "file", ROWS[rows]))) == PAIRS
 
 
+@pytest.mark.parametrize("save", [as_csv, as_lines, as_list, as_parquet])
+@pytest.mark.parametrize(
+    ("fields", "caption", "captions", "unread"),
+    [
+        ({"reference": "A cat", "Prediction": "a dog"}, "a dog", ("A cat",), ()),
+        ({"caption": "A cat", "generated_caption": ["a dog"]}, "a dog", ("A cat",), ()),
+        ({"caption": "A cat", "pred": ""}, "", ("A cat",), ()),
+        ({"output": "a dog"}, "a dog", (), ()),
+        ({"caption": "A cat", "result": "all right"}, None, ("A cat",), ("result",)),
+        ({"caption": "A cat", "pred": "a dog", "hyp": "a cow"}, None, ("A cat",), ("pred", "hyp")),
+        ({"caption": "A cat", "pred": ["a dog", "a cow"]}, None, ("A cat",), ("pred",)),
+    ],
+)
+def test_a_prediction_is_told_from_its_references(fields, caption, captions, unread, save, tmp_path):
+    path = save(tmp_path / "file", [{"image": "a.jpg"} | fields])
+    (piece,) = recognise(path).read(path, Context(Report()))
+    assert (piece.caption, piece.captions, piece.unread) == (caption, captions, unread)
+
+
+@pytest.mark.parametrize(
+    "paths", [[None] * 3, ["1.jpg"] * 3, ["a.jpg", None, "a.jpg"], ["a.jpg", "b.jpg", "a.jpg"]]
+)
+def test_each_photograph_in_a_parquet_file_gets_its_own_captions(paths, tmp_path, join):
+    rows = zip([b"cat", b"dog", b"cat"], paths, ["A cat", "A dog", "A tabby"], strict=True)
+    file = as_parquet(tmp_path / "file", [{"image": {"bytes": b, "path": p}, "text": t} for b, p, t in rows])
+    held = dict(records.photos_in_parquet(file))
+    found = {held[scene.id]: scene.captions for scene in join(captions=file)}
+    assert found == {b"cat": ("A cat", "A tabby"), b"dog": ("A dog",)}
+
+
 @pytest.mark.parametrize("line", ["{}#enc#0 {}", "{}#3\t{}", "{}   {}"])
 def test_a_name_and_a_caption_on_a_line(line, tmp_path):
     lines = "My captions\n" + "".join(line.format(*pair) + "\n" for pair in PAIRS)
@@ -95,7 +127,7 @@ def test_a_text_beside_each_photograph(tmp_path, join):
     assert list(read_captions(tmp_path)) == PAIRS
     write(tmp_path / "a.txt", "3 0.5 0.5 0.2 0.1\n")
     with pytest.raises(UserError, match="YOLO"):
-        list(read_captions(tmp_path))
+        join(captions=tmp_path)
     assert join(captions=write(tmp_path / "c", "a.jpg,A cat"), sizes=tmp_path)[0].width == 8
 
 

@@ -213,3 +213,39 @@ def test_a_scenes_file_name_counts(tmp_path, join):
     scenes = write(tmp_path / "scenes.jsonl", "\n".join(map(json.dumps, lines)))
     captions = coco(tmp_path / "captions", [2, 0, 1], [f"{a}.jpg" for a in ANIMALS])
     assert_joined([scene for scene in join(scenes=scenes, captions=captions) if scene.labels])
+
+
+PATHS = [
+    ["a/1.jpg", "b/1.jpg", "c/1.jpg"],
+    ["1.jpg", "a/1.jpg", "b/a/1.jpg"],
+    ["x.jpg", "x.png", "a/x.heic"],
+    ["train/images/1.jpg", "val/images/1.jpg", "2.jpg"],
+]
+FOLDERS = st.sampled_from(["", "./", "photos/", "/home/me/photos/", "C:\\photos\\"])
+
+
+def by_path(path, names, animals=ANIMALS):
+    rows = (f"{name},{caption(animal)}\n" for name, animal in zip(names, animals, strict=True))
+    return write(path, "image,caption\n" + "".join(rows))
+
+
+@given(st.sampled_from(PATHS), FOLDERS, st.permutations(range(3)), st.booleans())
+def test_paths_tell_photographs_of_one_name_apart(tmp_path, join, paths, folder, order, swapped):
+    ours, theirs = [paths, [folder + path for path in paths]][:: -1 if swapped else 1]
+    captions = by_path(tmp_path / "captions", [theirs[n] for n in order], [ANIMALS[n] for n in order])
+    assert_joined(join(scenes=regions(ours), captions=captions))
+    assert bleu(tmp_path, ours, captions) == pytest.approx(100)
+
+
+def test_a_caption_for_one_of_two_photographs_goes_to_that_one(tmp_path, join):
+    captions = by_path(tmp_path / "captions", ["a/1.jpg"], ["bee"])
+    scenes = join(scenes=regions(["1.jpg", "a/1.jpg", "b/1.jpg"]), captions=captions)
+    assert [scene.captions for scene in scenes] == [(), (caption("bee"),), ()]
+
+
+@pytest.mark.parametrize("bare", ["1.jpg", 1])
+def test_a_name_that_fits_two_photographs_is_refused(bare, tmp_path, join):
+    several, one = ["a/1.jpg", "b/1.jpg", "2.jpg"], [bare, "3.jpg", "2.jpg"]
+    for ours, theirs in ((several, one), (one, several)):
+        with pytest.raises(UserError, match=r"several images are named like.*a/1\.jpg"):
+            join(scenes=regions(ours), captions=by_path(tmp_path / "captions", theirs))

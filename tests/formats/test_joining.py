@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from reformer_jax import Scene, UserError
+from reformer_jax.data.packing import joined_scenes, pack
 from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.scene_file import write_scenes
 from tests.formats import files
@@ -118,13 +119,6 @@ def test_a_coco_file_ties_file_names_to_ids(tmp_path, join):
         assert {scene.id: scene.captions for scene in scenes} == {1: ("one",), 2: ("two",)}
 
 
-@pytest.mark.parametrize("names", [("a/1.jpg", "b/1.jpg"), ("cat.jpg", "cat.png")])
-def test_two_files_with_one_key_clash(names, tmp_path, join):
-    table = files.write(tmp_path / "c.csv", "image,caption\n" + "".join(f"{name},A cat\n" for name in names))
-    with pytest.raises(UserError, match=r"line 2\) and .* line 3\) clash"):
-        join(captions=table)
-
-
 def test_a_repeated_image_is_kept_once_and_a_different_one_clashes(tmp_path, images, join):
     for layout in (files.six_columns, files.scene_file):
         report = Report()
@@ -151,3 +145,37 @@ def test_a_file_after_the_wrong_option(tmp_path, images, join):
         join(regions=files.caption_csv(tmp_path, images))
     with pytest.raises(UserError, match="is a bottom-up TSV, with no captions"):
         join(captions=files.six_columns(tmp_path, images)["regions"])
+
+
+def held_out(scenes, share):
+    joined = joined_scenes({"scenes": scenes}, Report(), hold_out=share)
+    return {scene.id for _, scene in joined if scene.split == "val"}
+
+
+@pytest.mark.parametrize(("count", "share", "held"), [(60, 0.25, 15), (5, 0.01, 1), (2, 0.9, 1)])
+def test_a_share_is_held_out_whatever_the_order(count, share, held):
+    scenes = [Scene(id=f"{number}.jpg", width=9, height=9) for number in range(count)]
+    assert len(chosen := held_out(scenes, share)) == held
+    others = [Scene(id=name, width=9, height=9, split=name) for name in ("val", "test")]
+    assert held_out([scene.replace(split="train") for scene in scenes[::-1]] + others, share) == {
+        *chosen,
+        "val",
+    }
+
+
+@pytest.mark.parametrize(("share", "message"), [(0.5, "too few"), (10, "below 1"), (np.nan, "below 1")])
+def test_what_cannot_be_held_out(share, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        pack(tmp_path / "out", [Scene(id=1, width=9, height=9)], hold_out=share)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("width", "height"), [(320, 240), (256, 256)])
+def test_true_boxes_follow_detections_onto_a_smaller_or_stretched_copy(width, height, tmp_path, join):
+    thing = {"object_id": 1, "name": "cat", "x": 0, "y": 0, "w": 320, "h": 120}
+    graphs = files.write(tmp_path / "graphs", [{"image_id": 1, "objects": [thing], "relationships": []}])
+    sizes = files.write(tmp_path / "sizes", "image,width,height\n1,640,480")
+    detections = [Scene(id=1, width=width, height=height, boxes=[[0, 0, 9, 9]])]
+    for given in ({"graphs": graphs, "sizes": sizes}, {"graphs": join(graphs=graphs, sizes=sizes)}):
+        (scene,) = join(detections=detections, **given)
+        np.testing.assert_allclose(scene.truth.boxes, [[0, 0, width / 2, height / 4]])

@@ -31,9 +31,10 @@ def test_round_trip_to_a_moved_folder(tmp_path, written):
     [
         {"candidates": [("a café", -0.1 - 0.2), ("", -np.inf)], "metrics": {"CIDEr-D": 1 / 3, "R@50": 0}},
         {"candidates": [], "metrics": {}},
+        {"phrases": [[(0, 7, [0])]], "caption_phrases": [(2, 6, [0])], "graph": [(0, "near", 0, 0.5)]},
     ],
 )
-def test_a_predictions_candidates_and_metrics_come_back(results, tmp_path):
+def test_all_of_a_prediction_comes_back(results, tmp_path):
     write_scenes(tmp_path / "s.jsonl", [scene := Scene(**LINE, caption="a café", **results)])
     for read in (read_scenes, read_regions):
         assert_same(*read(tmp_path / "s.jsonl"), scene)
@@ -55,6 +56,22 @@ def test_a_file_can_be_rewritten_from_itself_and_survives_a_failure(tmp_path):
         write_scenes(path, failing())
     assert [scene.features.item() for scene in read_scenes(path)] == [2]
     assert sorted(os.listdir(tmp_path)) == ["scenes.jsonl", "scenes.jsonl.features"]
+
+
+def test_a_renamed_or_copied_file_keeps_its_features_when_its_name_is_used_again(tmp_path):
+    path = tmp_path / "scenes.jsonl"
+    for value, keep in enumerate([os.rename, shutil.copy, shutil.copy]):
+        write_scenes(path, [Scene(**LINE, features=[[value]])])
+        keep(path, tmp_path / f"{value}.jsonl")
+    assert [next(read_scenes(tmp_path / f"{value}.jsonl")).features.item() for value in range(3)] == [0, 1, 2]
+
+
+def test_a_name_table_is_written_once_and_holds_until_another(tmp_path):
+    table = (("label", "man", "person"),)
+    tables = [table, table, None, None, table]
+    write_scenes(path := tmp_path / "s.jsonl", [Scene(**LINE, renamings=each) for each in tables])
+    assert [scene.renamings for scene in read_scenes(path)] == tables
+    assert path.read_text().count('"man"') == 2
 
 
 @pytest.mark.parametrize(

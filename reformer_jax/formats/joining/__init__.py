@@ -21,14 +21,19 @@ from reformer_jax.formats.readers import COCO, SCENE_FILE, InputFile, Inputs, op
 from reformer_jax.runtime.streams import progress
 from reformer_jax.scene import Scene, split_name
 
+_OF_CAPTIONS = ("captions", "phrases", "linked", "split")
+
 
 def join(
-    inputs: Mapping[str, Sequence[InputFile]], context: Context, by_file_name: bool = False
+    inputs: Mapping[str, Sequence[InputFile]],
+    context: Context,
+    by_file_name: bool = False,
+    hold_out: float = 0,
 ) -> Iterator[tuple[str, Scene]]:
     """Each image's scene, after a place to name in messages about it.
 
     `inputs` maps roles to sources. The roles are "scenes", "regions", "detections", "graphs", "captions",
-    "sizes", and "split NAME" for each split.
+    "sizes", and "split NAME" for each split. `hold_out` is the share of the training images that go to "val".
     """
     assembler = Assembler(inputs, context.report)
     main = next((role for role in REGION_ROLES if any(s.format.bulky for s in inputs.get(role, ()))), "")
@@ -39,12 +44,14 @@ def join(
         for role, source in rest:
             for piece in progress(_pieces(role, source, context), f"Reading {source.name[-40:]}", "items"):
                 assembler.has_splits |= piece.split is not None
-                has_graphs |= role == "graphs" and piece.relations is not None
+                has_graphs |= role == "graphs" and (piece.relations is not None or piece.phrases is not None)
                 images.add(Entry(role, source.name, piece))
         if inputs.get("graphs") and main != "graphs" and not has_graphs and not report.counts[BAD_INPUT]:
             raise _useless(inputs["graphs"][0], "graphs")
         images.settle()
         context.images = len(images.keys)
+        if hold_out:
+            assembler.hold_out(hold_out, images)
         for key in images.keys if any(role == "detections" for role, _ in rest) else ():
             assembler.observe_detections(images[key])
         for source in (source for source in inputs.get(main, ()) if source.format.bulky):
@@ -54,10 +61,10 @@ def join(
                     key = images.key(entry)
                 if key and _is_first(key, piece, streamed, report):
                     assembler.observe_detections(found := [entry, *images[key]])
-                    if scene := assembler.scene(found):
+                    if scene := assembler.scene(key, found):
                         yield scene
         for key in images.keys:
-            if key not in streamed and (scene := assembler.scene(images[key])):
+            if key not in streamed and (scene := assembler.scene(key, images[key])):
                 yield scene
     assembler.refuse_missing()
 
@@ -66,16 +73,16 @@ def _pieces(role: str, source: InputFile, context: Context) -> Iterator[Piece]:
     """The source's pieces, cut down to what its role asks of it."""
     useful = source.format.companion
     skipped = context.report.counts[BAD_INPUT]
-    for piece in source.pieces(context, only_sizes=role == "sizes"):
+    for piece in source.pieces(context, role):
         if piece.split and (usual := split_name(piece.split)) != piece.split and role != "sizes":
             context.report.note(f"{piece.split} images put in {usual}", piece.id)
             piece.split = usual
         if role.startswith("split "):
             piece.split = role.removeprefix("split ")
         elif role == "graphs" and piece.truth:
-            piece = dataclasses.replace(piece.truth, captions=piece.captions, split=piece.split)
+            piece = dataclasses.replace(piece.truth, **{name: getattr(piece, name) for name in _OF_CAPTIONS})
         elif role in ("sizes", "captions"):
-            kept = ("size", "file_name", "alias", *(("captions", "split") if role == "captions" else ()))
+            kept = ("size", "photo", "file_name", "alias", *(_OF_CAPTIONS if role == "captions" else ()))
             piece = Piece(piece.id, piece.place, **{name: getattr(piece, name) for name in kept})
         has_graph = piece.relations is not None or (piece.has_regions and not piece.has_features)
         serves = {"captions": piece.captions, "sizes": piece.size, "graphs": has_graph}

@@ -1,5 +1,6 @@
 """Decides what the files' `Piece`s of one image add up to: its split, regions, truth and captions."""
 
+import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,12 +11,12 @@ import numpy as np
 from reformer_jax.errors import UserError
 from reformer_jax.formats import scene_file
 from reformer_jax.formats.joining import merge
-from reformer_jax.formats.joining.identity import Entry
+from reformer_jax.formats.joining.identity import Entry, Images
 from reformer_jax.formats.parsing.ids import name_different_files, spelling, split_in
 from reformer_jax.formats.parsing.piece import Piece
 from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.readers import InputFile
-from reformer_jax.scene import Scene, split_name
+from reformer_jax.scene import Phrase, Scene, split_name
 
 REGION_ROLES = ("detections", "scenes", "regions", "graphs")
 _RANKS = {role: rank for rank, role in enumerate((*REGION_ROLES, "captions"))}
@@ -29,6 +30,20 @@ class Assembler:
         self._inputs, self._report, self._missing = inputs, report, Report()
         self._detected_splits: set[str | None] = set()
         self._detected_graphs = False
+        self._held_below = 0.0
+
+    def hold_out(self, share: float, images: Images) -> None:
+        """Sends the training images of lowest rank to "val". Files of features are not read ahead to count them."""
+        ranks = []
+        for key in images.keys:
+            entries = [entry for entry in images[key] if entry.role != "sizes"]
+            split = next((piece.split for *_, piece in entries if piece.split), None)
+            if entries and (split == "train" if self.has_splits else split is None):
+                ranks.append(_rank(key))
+        if len(ranks) == 1:
+            raise UserError("One training image is too few to hold some out. Add more, or hold none out.")
+        count = min(max(round(share * len(ranks)), 1), len(ranks) - 1)
+        self._held_below = sorted(ranks)[count] if ranks else share
 
     def observe_detections(self, entries: Sequence[Entry]) -> None:
         """Must see every image with detections before `scene` is asked for one without."""
@@ -37,7 +52,7 @@ class Assembler:
             self._detected_splits.add(next((e.piece.split for e in entries if e.piece.split), None))
             self._detected_graphs |= "graphs" in roles
 
-    def scene(self, entries: Sequence[Entry]) -> tuple[str, Scene] | None:
+    def scene(self, key: str, entries: Sequence[Entry]) -> tuple[str, Scene] | None:
         """The image's scene, after a place to name in messages. None if it is left out."""
         if all(role == "sizes" or (role == "graphs" and not p.has_regions) for role, _, p in entries):
             return None
@@ -54,7 +69,9 @@ class Assembler:
                 tally = self._report if self._report.skip_bad else self._missing
                 tally.note(kind, f"{lead.id!r} ({lead.place})")
             else:
-                return lead.place, self._scene(entries, parts, lead, split)
+                scene = self._scene(entries, parts, lead, split)
+                is_held = split in (None, "train") and _rank(key) < self._held_below
+                return lead.place, scene.replace(split="val") if is_held else scene
         return None
 
     def refuse_missing(self) -> None:
@@ -73,6 +90,9 @@ class Assembler:
     ) -> Scene:
         report, pieces = self._report, [entry.piece for entry in entries]
         size = merge.choose_size([p for role in REGION_ROLES for p in parts[role]], pieces, report)
+        if given := next((p.size for role, _, p in entries if role == "sizes"), None):
+            for piece in parts["graphs"]:  # The regions may be on another copy than the graph is.
+                piece.size = piece.size or given
         regions = merge.combine(parts["scenes"] + parts["regions"], size, report)
         graph, detections = (merge.combine(parts[role], size, report) for role in ("graphs", "detections"))
         if regions and regions.truth and (graph or detections):
@@ -86,12 +106,12 @@ class Assembler:
         main = detections or true or Piece(lead.id, lead.place)
         truth = (true if detections else None) or main.truth
         merge.check_fit(main, size)
-        captions = _captions(entries, report)
+        captions, phrases = _captions(entries, truth or main, size, report)
         if not captions and self._given("captions"):
             report.note("images without captions", lead.id)
         # COCO's tools want the integer, whichever file had it.
         image_id = next((piece.id for piece in pieces if isinstance(piece.id, int)), lead.id)
-        fields: dict[str, Any] = {"id": image_id, "captions": captions, "split": split}
+        fields: dict[str, Any] = {"id": image_id, "captions": captions, "phrases": phrases, "split": split}
         for name in ("caption", "candidates", "metrics"):
             fields[name] = next((getattr(p, name) for p in pieces if getattr(p, name) is not None), None)
         scene = merge.to_scene(main, size, truth=truth and merge.to_scene(truth, size, id=image_id), **fields)
@@ -116,6 +136,11 @@ class Assembler:
             expected = self._given(*REGION_ROLES)
         expected = [source for source in expected if not source.format.sparse]
         return f"have no regions in {_names(expected)}" if expected else None
+
+
+def _rank(key: str) -> float:
+    """From 0 to 1. It looks random, and is the same on every machine."""
+    return int.from_bytes(hashlib.sha256(ascii(key).encode()).digest()[:6]) / 2**48
 
 
 def _names(listed: Sequence[InputFile]) -> str:
@@ -162,16 +187,24 @@ def _split(entries: Sequence[Entry]) -> str | None:
     return next((piece.split for piece in splits.values()), None)
 
 
-def _captions(entries: Sequence[Entry], report: Report) -> list[str]:
-    """All of them. Two people may write the same caption, but a second file's copy is no new one."""
+def _captions(
+    entries: Sequence[Entry], true: Piece, size: merge.Size, report: Report
+) -> tuple[list[str], Any]:
+    """All of them, and their phrases. Two people may write the same caption, but another file's copy is no new one."""
     captions: list[str] = []
-    first_source: dict[str, tuple[str, str]] = {}
+    phrases: list[list[Phrase] | None] = []
+    first: dict[str, tuple[str, str, int]] = {}
     for role, source, piece in entries:
-        for caption in piece.captions:
+        for caption, own in zip(piece.captions, merge.phrases_onto(true, piece, size, report), strict=True):
             if not caption.strip():
                 report.note("empty captions left out", f"{piece.id} at {piece.place}")
-            elif first_source.setdefault(" ".join(caption.split()), (role, source)) != (role, source):
-                report.note("captions that two files hold, kept once", f"{piece.id} at {piece.place}")
-            else:
+                continue
+            *origin, row = first.setdefault(" ".join(caption.split()), (role, source, len(captions)))
+            if origin == [role, source]:
                 captions.append(caption)
-    return captions
+                phrases.append(own)
+            else:
+                report.note("captions that two files hold, kept once", f"{piece.id} at {piece.place}")
+                if own and not phrases[row]:  # Its offsets count its own blanks.
+                    captions[row], phrases[row] = caption, own
+    return captions, None if all(own is None for own in phrases) else [own or [] for own in phrases]

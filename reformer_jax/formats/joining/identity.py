@@ -1,7 +1,8 @@
 """The one rule by which entries of any files are the same image. docs/data.md states it for users.
 
 An image is its file name. An id beside a name only stands for that name: firmly in a COCO file, whose
-annotations refer to it, and loosely in a table or a list, where it is often a counter.
+annotations refer to it, and loosely in a table or a list, where it is often a counter. Folders count only
+where several images have one name.
 """
 
 import collections
@@ -32,13 +33,16 @@ class _Mention(NamedTuple):
     name: str | None = None
     firm: bool = False
 
+    @property
+    def path(self) -> str:
+        return spelling(self.name or self.id)
+
 
 class Images(contextlib.ExitStack):
     """Entries by image, on disk. `add` all that may name files, `settle`, and then look images up.
 
     Args:
-        scoring: Then a/1.jpg and b/1.jpg are two images even with no ids to tell them apart, and a
-            source's numbers are all ids or all names.
+        scoring: Then a source's numbers are all ids or all names.
         by_file_name: Whether an image takes its file name as its id even where its number would do.
     """
 
@@ -58,8 +62,11 @@ class Images(contextlib.ExitStack):
     def settle(self) -> None:
         """Fills `keys`, in the order of first mention. The order of the files decides nothing else."""
         for _, mention in self._mentions():
-            if mention.name:
+            if mention.name or _is_path(mention.path):
                 self._learn_name(mention)
+        for _, mention in self._mentions() if self._shared else ():
+            if tail := f"name {image_key(mention.path)}" in self._shared and self._tail(mention.path):
+                self._learn_tail(mention.path, tail)
         for _, mention in self._mentions():
             if mention.name and mention.id != "":
                 self._learn_id(mention)
@@ -92,25 +99,37 @@ class Images(contextlib.ExitStack):
             return _Mention(entry.source, piece.alias, str(piece.id))
         if piece.file_name:
             return _Mention(entry.source, piece.id, piece.file_name, firm=True)
-        is_path = self._scoring and ("/" in spelling(piece.id) or PHOTO_SUFFIX.search(str(piece.id)))
+        is_path = self._scoring and _is_path(spelling(piece.id))
         return _Mention(entry.source, "", str(piece.id)) if is_path else _Mention(entry.source, piece.id)
 
     def _mentions(self) -> Iterator[tuple[str, _Mention]]:
         return ((text, _Mention(*json.loads(text))) for text in self._entries)
 
     def _learn_name(self, new: _Mention) -> None:
-        name = str(new.name)
-        for label in (f"name {image_key(name)}", f"path {spelling(name)}"):
+        key = image_key(new.path)
+        if new.name:
+            self._known.add(f"name {key}", None)
+        for label, shared in ((f"file {key}", f"name {key}"), (f"path {new.path}",) * 2):
             known = self._known[label]
-            if any(_lie_apart(old, new) for old in known):
-                self._shared.add(label)
-            first = next((old for old in known if old.source == new.source), None)
+            first = next((old for old in known if (old.source, old.firm) == (new.source, new.firm)), None)
             if first is None:
                 self._known.add(label, new)
-                continue
-            has_own_id = new.firm and spelling(first.id) != spelling(new.id)
-            if has_own_id or name_different_files(first.name, name):
-                self._shared.add(label)
+            if any(_lie_apart(old, new) for old in known) or (first and _are_two(first, new)):
+                self._shared.add(shared)
+
+    def _tail(self, path: str) -> str | None:
+        """The longest end of a path that other sources give as a whole path: a/1.jpg of photos/a/1.jpg."""
+        sources = {old.source for old in self._known[f"path {path}"]}
+        while path := path.partition("/")[2]:
+            if known := self._known[f"path {path}"]:
+                return path if sources.isdisjoint(old.source for old in known) else None
+        return None
+
+    def _learn_tail(self, path: str, tail: str) -> None:
+        if not (owners := self._known[f"tail {tail}"]):
+            self._known.add(f"tail {tail}", path)
+        elif owners != [path]:
+            self._shared.add(f"tail {tail}")
 
     def _learn_id(self, new: _Mention) -> None:
         number, key = image_key(new.id), self._key(new)
@@ -125,17 +144,19 @@ class Images(contextlib.ExitStack):
             self._counters.add(new.source)
 
     def _key(self, mention: _Mention) -> str:
-        key, path = image_key(mention.name or mention.id), spelling(mention.name or mention.id)
-        if mention.name and f"name {key}" in self._shared:
-            return f"/{path} {spelling(mention.id)}" if f"path {path}" in self._shared else f"/{path}"
+        key, path = image_key(mention.name or mention.id), mention.path
         if not mention.name and (owner := self._owner(mention, key, path)):
             return owner
         if f"name {key}" not in self._shared:
             return key
-        for tail in ("/".join(path.split("/")[start:]) for start in range(path.count("/") + 1)):
-            if f"path {tail}" in self._known and f"path {tail}" not in self._shared:
-                return f"/{tail}"
-        example = self._known[f"name {key}"][0].name
+        if mention.name and f"path {path}" in self._shared:
+            return f"/{path} {spelling(mention.id)}"
+        while (tail := self._tail(path)) and f"tail {tail}" not in self._shared:
+            path = tail
+        is_clear = f"path {path}" in self._known and self._shared.isdisjoint((f"path {path}", f"tail {path}"))
+        if is_clear or mention.firm:
+            return f"/{path}"
+        example = next(iter(self._known[f"tail {path}"]), self._known[f"file {key}"][0].path)
         raise UserError(f"several images are named like {path!r}, as {example!r} is. Give its whole path.")
 
     def _owner(self, mention: _Mention, key: str, path: str) -> str | None:
@@ -162,9 +183,21 @@ class Images(contextlib.ExitStack):
         return next(iter(found), None)
 
 
+def _is_path(text: str) -> bool:
+    return bool("/" in text or PHOTO_SUFFIX.search(text))
+
+
+def _are_two(old: _Mention, new: _Mention) -> bool:
+    """Whether one source means two images. To it, 1.jpg and a/1.jpg are two files."""
+    has_own_id = new.firm and spelling(old.id) != spelling(new.id)
+    are_files = PHOTO_SUFFIX.search(old.path) and PHOTO_SUFFIX.search(new.path)
+    lie_deeper = bool(are_files) and old.path.count("/") != new.path.count("/")
+    return has_own_id or lie_deeper or name_different_files(old.path, new.path)
+
+
 def _lie_apart(old: _Mention, new: _Mention) -> bool:
     """Whether two sources hold one file name in two folders, with other ids or for other splits."""
-    first, second = (f"/{spelling(str(mention.name))}" for mention in (old, new))
+    first, second = f"/{old.path}", f"/{new.path}"
     (*folders, name), (*others, other) = first.split("/"), second.split("/")
     if name != other or first.endswith(second) or second.endswith(first):
         return False

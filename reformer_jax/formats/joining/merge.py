@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import scene_file
+from reformer_jax.formats import photos, scene_file
 from reformer_jax.formats.parsing import arrays
 from reformer_jax.formats.parsing.piece import Piece
 from reformer_jax.formats.parsing.report import Report
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Phrase, Scene
 
 Size = tuple[float, float]
 _Boxes = Float[np.ndarray, "... 4"]
@@ -26,7 +26,12 @@ def choose_size(regions: Sequence[Piece], others: Sequence[Piece], report: Repor
         if other := next((entry for entry in sized if entry[0] != sized[0][0]), None):
             case = " and ".join(f"{_show(size)} at {piece.place}" for size, piece in (sized[0], other))
             report.note("images with two sizes, of which the first is kept", f"{other[1].id}: {case}")
-        return sized[0][0]
+        size, photo = sized[0][0], sized[0][1].photo
+        in_pixels = (p.boxes for p in regions if p.boxes is not None and p.box_count and not p.relative)
+        if photo and any(_fit_swapped(boxes, size) for boxes in in_pixels):
+            size = photos.photo_size(photo, upright=False)
+            report.note("photographs left unturned, as their boxes are", photo, size != sized[0][0])
+        return size
     fractions, pixels = (
         [p.boxes for p in regions if p.boxes is not None and p.box_count and p.relative == relative]
         for relative in (True, False)
@@ -94,6 +99,32 @@ def onto_graph(graph: Piece, regions: Piece, size: Size) -> Piece:
     return dataclasses.replace(graph, features=features, feature_source=regions.feature_source)
 
 
+def phrases_onto(true: Piece, piece: Piece, size: Size, report: Report) -> Sequence[list[Phrase] | None]:
+    """For each of the piece's captions, its phrases with their boxes numbered as `true`'s are."""
+    unlinked = [None] * len(piece.captions)
+    if piece.phrases is None or piece.linked is None:
+        return unlinked
+    ours = np.zeros((0, 4)) if true.boxes is None else np.asarray(_in_pixels(true, size).boxes)
+    rows = {}
+    for box, corners in enumerate(np.asarray(_in_pixels(piece.linked, size).boxes)):
+        near = np.flatnonzero((distances := _distance(corners, ours)) <= _tolerance(size))
+        if near.size:  # Boxes may be alike, so one that kept its number is preferred.
+            rows[box] = box if box in near and distances[box] == distances.min() else int(distances.argmin())
+    kept = [
+        [
+            p._replace(boxes=tuple(dict.fromkeys(rows[b] for b in p.boxes)))
+            for p in own
+            if {*p.boxes} <= {*rows}
+        ]
+        for own in piece.phrases
+    ]
+    lost = sum(map(len, piece.phrases)) - sum(map(len, kept))
+    report.note(
+        "phrases left out with their boxes, which --graphs beside --detections keeps", piece.place, lost
+    )
+    return unlinked if lost and not any(kept) else kept
+
+
 def to_scene(piece: Piece, size: Size, **fields: Any) -> Scene:
     """The scene with the piece's regions."""
     piece = _in_pixels(piece, size)
@@ -106,11 +137,15 @@ def check_fit(piece: Piece, size: Size) -> None:
     """Refuses a detector's boxes that lie far outside the image. True boxes often stray, and are let be."""
     if piece.features is None or piece.relations is not None or not piece.box_count:
         return
-    reach, sides = np.asarray(piece.boxes)[:, 2:].max(axis=0), np.array(size)
-    swapped = (reach > 1.1 * sides + 2).any() and (reach <= sides[::-1] + 1).all()
-    if swapped or (reach > 2 * sides).any():
+    reach, swapped = np.asarray(piece.boxes)[:, 2:].max(axis=0), _fit_swapped(np.asarray(piece.boxes), size)
+    if swapped or (reach > 2 * np.array(size)).any():
         cause = "Width and height look swapped" if swapped else "The size is another copy's or image's"
         raise UserError(f"it is {_show(size)}, but its boxes reach {_show(tuple(reach))}. {cause}: mend it.")
+
+
+def _fit_swapped(boxes: _Boxes, size: Size) -> bool:
+    reach, sides = boxes[:, 2:].max(axis=0), np.array(size)
+    return bool((reach > 1.1 * sides + 2).any() and (reach <= sides[::-1] + 1).all())
 
 
 def _in_pixels(piece: Piece, size: Size) -> Piece:
@@ -120,7 +155,8 @@ def _in_pixels(piece: Piece, size: Size) -> Piece:
         piece.boxes, piece.relative = np.asarray(piece.boxes) * np.tile(size, 2), False
     elif piece.size and piece.boxes is not None:
         across, down = np.divide(size, piece.size)
-        if abs(across - 1) > 0.02 and abs(across / down - 1) < 0.02:  # Its boxes are on a resized copy.
+        # Its boxes are on a resized copy, unless the sides are only given in the other order.
+        if max(abs(across - 1), abs(down - 1)) > 0.02 and piece.size != size[::-1]:
             piece.boxes, piece.size = np.asarray(piece.boxes) * [across, down, across, down], size
     if piece.features_file:
         piece.features, piece.features_file = arrays.load_npy(piece.features_file), None

@@ -24,6 +24,13 @@ def check_box_count(count: int) -> int:
     return count
 
 
+def check_fractions(values: tuple[float, ...]) -> tuple[float, ...]:
+    """The values, if they can be fractions of an image. Boxes often stray a little."""
+    if not all(-0.5 <= value <= 1.5 for value in values):
+        raise UserError(f"{str(values)[:80]} are not fractions. Divide pixels by the image's size.")
+    return values
+
+
 def from_base64(
     cell: str, name: str, dtype: str, rows: int, columns: int | None = None
 ) -> Shaped[np.ndarray, "rows columns"]:

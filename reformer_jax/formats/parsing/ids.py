@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats.photos import PHOTO_SUFFIX
-from reformer_jax.scene import split_name
+from reformer_jax.scene import names_a_split, split_name
 
 _NUMBERED = re.compile(r"(?:COCO_(?:train|val|test)[0-9]{4}_)?([0-9]+)", re.IGNORECASE)
 # Spreadsheets and pandas save 7 as 7.0. Three zeros may be a thousands group instead.
@@ -54,6 +55,12 @@ def name_different_files(first: str | int, second: str | int) -> bool:
     if all(folders) and folders[0] != folders[1]:
         return True
     return all(map(PHOTO_SUFFIX.search, names)) and names[0].lower() != names[1].lower()
+
+
+def split_of_folders(path: PurePath) -> str | None:
+    """The split that one of a file's folders is named after, as valid and train2017 are."""
+    names = (folder.lower().rstrip("0123456789") for folder in path.parts[:-1])
+    return next(filter(names_a_split, names), None)
 
 
 def split_in(*names: str) -> str | None:

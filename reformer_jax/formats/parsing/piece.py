@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from jaxtyping import Float
 
 from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing import arrays, json_stream, text
-from reformer_jax.formats.parsing.report import Report
+from reformer_jax.formats.parsing.report import UNNAMED_CLASSES, Report
 from reformer_jax.runtime.files import local_path
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Phrase, Relation, Renaming, Scene
 
 PathLike = str | os.PathLike[str]
+# Open Images' class descriptions, as in /m/0bt9lr,Dog
+CLASS_CODE = re.compile(r"""\s*"?(/[mg]/\w+)"?\s*[,;\t]\s*(?:"([^"]+)"|([^,;\t"]+))""", re.IGNORECASE)
 
 
 @dataclasses.dataclass
@@ -36,12 +39,19 @@ class Piece:
     features_file: Path | None = None  # An `.npy` that becomes `features` at the last moment.
     feature_source: str | None = None
     captions: Sequence[str] = ()
+    phrases: Sequence[Sequence[Phrase]] | None = None
+    linked: "Piece | None" = None  # The boxes that `phrases` count, which joining may reorder or leave out.
     relations: Sequence[Any] | None = None
     truth: "Piece | None" = None
     split: str | None = None
     caption: str | None = None
+    caption_phrases: Sequence[Phrase] | None = None
+    graph: Sequence[Relation] | None = None
+    renamings: Sequence[Renaming] | None = None
     candidates: Sequence[tuple[str, float]] | None = None
     metrics: Mapping[str, float] | None = None
+    unread: Sequence[str] = ()  # The headings of a record's other sentences, which may be the predictions.
+    photo: Path | None = None  # What `size` was read from.
     file_name: str | None = None  # Of the photograph, beside an `id` that other entries refer to.
     alias: str | int | None = None  # A number, perhaps only a counter, beside an `id` that is a file name.
     vouched: bool = False  # The image counts as annotated even if nothing is here, as after a rejection.
@@ -52,6 +62,9 @@ class Piece:
         fields = {name: value for name, value in vars(scene).items() if name in cls.__annotations__}
         fields["truth"] = scene.truth and cls.of(scene.truth, place)
         piece = cls(place=place, size=(scene.width, scene.height), **fields)
+        if scene.phrases is not None:
+            true = scene.annotated
+            piece.linked = cls(scene.id, place, (true.width, true.height), true.boxes)
         known = (scene.labels, scene.features, scene.relations, scene.truth)
         if not len(scene.boxes) and all(part is None for part in known):
             piece.boxes = None
@@ -126,7 +139,7 @@ class Context:
             self.categories if coco else self._names_in(path.parent / "objects_vocab.txt")
         )
         if not names:
-            self.report.note_once("classes left as numbers, such as #7; name them with --labels", path)
+            self.report.note_once(UNNAMED_CLASSES, path)
             return [f"#{number}" for number in numbers]
         remedy = "Give the detector's own list with --labels."
         return [name_of(names, number, "class", remedy) for number in numbers]
@@ -139,9 +152,6 @@ class Context:
         if not found:
             raise UserError(f"{path} needs {pattern.replace('*', '')}. Put it beside it, or name it too.")
         return found[0]
-
-    def names_beside(self, path: Path, pattern: str) -> dict[int, str]:
-        return read_names(self.companion(path, pattern))
 
 
 def _names_if_there(path: Path) -> dict[int, str]:
@@ -163,11 +173,20 @@ def relations_in(triples: Iterable[Any], names: Mapping[int, str]) -> list[tuple
     return [(integer(s, "box"), name_of(names, p, "predicate"), integer(o, "box")) for s, o, p in triples]
 
 
-def read_names(path: Path) -> dict[int, str]:
-    """Class names by number: lines or a JSON list counted from 0, a JSON object, or COCO's categories."""
-    if text.start(path)[:1] not in ("[", "{"):
-        listed = [line.split(",")[0].strip().strip('"') for _, line in text.filled_lines(path)]
-        names = dict(enumerate(listed[1:] if listed[:1] == ["__background__"] else listed))
+def read_names(path: Path) -> dict[Any, str]:
+    """Class names by number or code: lines or a list counted from 0, a mapping, or COCO's categories."""
+    names: dict[Any, str]
+    if path.suffix.lower() in (".yaml", ".yml"):
+        with Report().guard(str(path)):
+            listed = read_yaml(path)["names"]
+            names = (
+                dict(enumerate(listed)) if isinstance(listed, list) else {int(n): listed[n] for n in listed}
+            )
+    elif text.start(path)[:1] not in ("[", "{"):
+        lines = [line for _, line in text.filled_lines(path)]
+        listed = [line.split(",")[0].strip().strip('"') for line in lines]
+        names = {row[1].lower(): (row[2] or row[3]).strip() for row in map(CLASS_CODE.match, lines) if row}
+        names = names or dict(enumerate(listed[1:] if listed[:1] == ["__background__"] else listed))
     else:
         names, report = {}, Report()
         for key, value, place in json_stream.items(path, lists=("images", "annotations", "categories")):
@@ -179,3 +198,11 @@ def read_names(path: Path) -> dict[int, str]:
     if not names or not all(isinstance(name, str) for name in names.values()):
         raise UserError(f"{path} holds no class names. Give one a line, a JSON list, or COCO instances.")
     return names
+
+
+def read_yaml(path: Path) -> Any:
+    """Every value stays text, as a class may be named `no`."""
+    try:
+        return yaml.load(text.whole(path), yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path} is not YAML ({' '.join(str(error).split())}). Mend it.") from None

@@ -15,6 +15,7 @@ MAX_BOXES = 10_000  # In an image.
 MAX_CAPTIONS = 500  # Of an image that is packed. PASCAL-50S has 50.
 _EXAMPLES = 3
 BAD_INPUT = "bad input skipped"
+UNNAMED_CLASSES = "classes left as numbers or codes, such as #7; name them with --labels"
 TITLE_ROWS = "title and header rows passed over"
 
 

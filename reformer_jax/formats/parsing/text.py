@@ -77,6 +77,14 @@ def lines(path: Path, report: Report | None = None, member: str | None = None) -
         yield number, "".join(begun)
 
 
+def whole(path: Path, report: Report | None = None) -> str:
+    """All of a small file."""
+    with reading(path):
+        if path.stat().st_size > MAX_LINE:
+            raise too_long(str(path))
+    return "\n".join(line for _, line in lines(path, report))
+
+
 def too_long(place: str) -> UserError:
     return UserError(f"{place} is longer than the limit of {MAX_LINE:,} characters. Is this the right file?")
 

@@ -4,16 +4,16 @@ import itertools
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats import scene_file
+from reformer_jax.formats import photos, scene_file
 from reformer_jax.formats.parsing import json_stream, records, text
-from reformer_jax.formats.parsing.piece import Context, PathLike, Piece
-from reformer_jax.formats.readers import coco, folders, graphs, numpy_files, region_tsv, tables
+from reformer_jax.formats.parsing.piece import CLASS_CODE, Context, PathLike, Piece
+from reformer_jax.formats.readers import coco, folders, graphs, numpy_files, region_tsv, tables, voc, yolo
 from reformer_jax.runtime.files import local_path
 from reformer_jax.scene import Scene
 
@@ -26,7 +26,7 @@ class Format(NamedTuple):
 
     name: str
     read: _Reader
-    read_sizes: _Reader | None = None  # Reads less, where only the image sizes are wanted.
+    by_role: Mapping[str, _Reader] = {}  # Reads something else, where only the sizes or captions are wanted.
     bulky: bool = False  # It holds features, so it is streamed rather than set aside where that is possible.
     sparse: bool = False  # An image that it does not mention has no boxes, rather than being missing.
     companion: bool = False  # It may come with the files of any role, which need it or ignore it.
@@ -39,16 +39,17 @@ class InputFile(NamedTuple):
     format: Format
     data: Any
 
-    def pieces(self, context: Context, only_sizes: bool = False) -> Iterator[Piece]:
-        return ((only_sizes and self.format.read_sizes) or self.format.read)(self.data, context)
+    def pieces(self, context: Context, role: str = "") -> Iterator[Piece]:
+        return self.format.by_role.get(role, self.format.read)(self.data, context)
 
 
 SCENE_FILE = Format("a scene file", scene_file.read_pieces)
-COCO = Format("COCO or Karpathy JSON", coco.read, partial(coco.read, annotations=False))
+COCO = Format("COCO or Karpathy JSON", coco.read, {"sizes": partial(coco.read, annotations=False)})
 ID_LIST = Format("a list of images", tables.read_ids)
 PIECES = Format("scenes", lambda pieces, _: iter(pieces))  # Made in memory.
 _VISUAL_GENOME = Format("Visual Genome JSON", graphs.read_visual_genome)
 _NAMES = Format("a list of names", lambda path, context: iter(()), companion=True)
+_VOC, _YOLO = Format("Pascal VOC", voc.read), Format("YOLO's labels", yolo.read)
 _VG150_KEYS = re.compile(r"idx_to_\w+|\w+_to_idx|(object|predicate|attribute)_count")
 _SNIFFED_LINES = 20
 
@@ -74,6 +75,8 @@ def recognise(path: Path) -> Format:
     with text.reading(path):
         if found := _folder(path) if path.is_dir() else _binary(path):
             return found
+        if voc.is_in(path) or yolo.is_settings(path):
+            return _YOLO if yolo.is_settings(path) else _VOC
     if not (start := text.start(path)):
         raise UserError(f"{path} is empty. Write or download it again.")
     if found := {"[": _json_list, "{": _json_object}.get(start[0], _rows)(path):
@@ -90,7 +93,13 @@ def _folder(path: Path) -> Format:
     if (path / "reformer_jax.json").exists():
         raise UserError(f"{path} is a packed data set. Name the files that it was packed from.")
     read = partial(folders.read, lambda file, context: recognise(file).read(file, context))
-    return Format("a folder without .npz or .npy files", read, folders.read_sizes)
+    if entities := voc.entities_folder(path):
+        return Format("Flickr30k Entities", partial(voc.read_entities, entities))
+    by_role: dict[str, _Reader] = {"captions": read, "sizes": folders.read_sizes}
+    if boxes := _VOC if voc.is_in(path) else _YOLO if yolo.is_in(path) else None:
+        has_photos = any(photos.PHOTO_SUFFIX.search(file.name) for file in photos.files_in(path))
+        return boxes._replace(by_role=by_role) if has_photos else boxes
+    return Format("a folder without NumPy files, VOC's XML or YOLO's labels", read, by_role)
 
 
 def _binary(path: Path) -> Format | None:
@@ -124,7 +133,7 @@ def _json_object(path: Path) -> Format | None:
     # A scene has `id`, and so may a line of captions, beside a file name or without a size.
     keys, columns = fields.keys(), records.columns(*fields)
     is_scene = keys & {"boxes", "features", "truth", "relations"} or keys >= {"width", "captions"}
-    is_record = columns.usable and (columns.captions or len(columns.images) > 1 or "id" not in keys)
+    is_record = columns.usable and (columns.has_text or len(columns.images) > 1 or "id" not in keys)
     if is_record and not ("id" in keys and is_scene):
         return Format("JSON Lines of captions or sizes", tables.read_lines)
     if keys & {"id", "width", "boxes"}:
@@ -164,7 +173,7 @@ def _json_list(path: Path) -> Format | None:
         case {"objects": _} | {"relationships": _} as item if not records.columns(*item).captions:
             return _VISUAL_GENOME
         case dict() as item if (columns := records.columns(*item)).usable:
-            return Format("a JSON list", tables.read_list, companion=not columns.captions)
+            return Format("a JSON list", tables.read_list, companion=not columns.has_text)
     return None
 
 
@@ -178,8 +187,12 @@ def _rows(path: Path) -> Format | None:
             return Format("a bottom-up TSV", region_tsv.read_bottom_up, bulky=True)
         if tables.TOKEN_LINE.match(line):
             return Format("a Flickr token file", partial(tables.read_tokens, tables.TOKEN_LINE))
+        if CLASS_CODE.match(line):
+            return _NAMES
         lines.append((number, line[:10_000]))
     if table := tables.find_table(lines):
+        if tables.has_class_codes(table.header):
+            return Format("Open Images' CSV", partial(graphs.read_open_images, table))
         return Format("a table", partial(tables.read_table, table))
     spaced = lines and all(tables.SPACED_LINE.match(line) for _, line in lines[len(lines) // 2 :])
     return Format("a list of captions", partial(tables.read_tokens, tables.SPACED_LINE)) if spaced else None

@@ -1,6 +1,5 @@
 """Folders of photographs: their sizes, and the captions that lie beside them."""
 
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from reformer_jax.formats import photos
 from reformer_jax.formats.parsing import text
 from reformer_jax.formats.parsing.ids import spelling
 from reformer_jax.formats.parsing.piece import Context, Piece
+from reformer_jax.formats.readers import yolo
 from reformer_jax.scene import names_a_split
 
 
@@ -29,9 +29,9 @@ def read(
 
 
 def read_sizes(folder: Path, context: Context) -> Iterator[Piece]:
-    for file in photos.find_photos([folder]):
+    for file in photos.photos_in(folder):
         with context.report.guard(str(folder)):
-            yield Piece(file.relative_to(folder).as_posix(), str(file), photos.photo_size(file))
+            yield Piece(file.relative_to(folder).as_posix(), str(file), photos.photo_size(file), photo=file)
 
 
 def _captions(folder: Path, context: Context) -> Iterator[Piece]:
@@ -42,7 +42,7 @@ def _captions(folder: Path, context: Context) -> Iterator[Piece]:
         ]
         if file := next(filter(Path.is_file, beside), None):
             piece.captions = [line.strip() for _, line in text.filled_lines(file, context.report)] or [""]
-            if re.fullmatch(r"[0-9]+( [-0-9.e]+){4,}", piece.captions[0]):
-                raise UserError(f"{file} holds YOLO's boxes, not a caption. Name a file of captions.")
+            if yolo.ROW.fullmatch(piece.captions[0]):
+                raise UserError(f"{file} holds YOLO's boxes, not a caption. Give its folder with --regions.")
             context.report.note("text files read as a caption a line", file, len(piece.captions) > 1)
             yield piece

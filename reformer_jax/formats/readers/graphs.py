@@ -1,4 +1,4 @@
-"""Scene graphs as JSON: Visual Genome, GQA, OpenPSG and VRD."""
+"""Scene graphs: Visual Genome, GQA, OpenPSG, VRD and Open Images."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,11 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reformer_jax.errors import UserError
-from reformer_jax.formats.parsing import json_stream
+from reformer_jax.formats.parsing import arrays, json_stream, records
 from reformer_jax.formats.parsing.groups import Groups
 from reformer_jax.formats.parsing.ids import id_from_json, id_from_text, image_key
-from reformer_jax.formats.parsing.piece import Context, Piece, name_of, number, relations_in, size_in
-from reformer_jax.formats.parsing.report import Report
+from reformer_jax.formats.parsing.piece import (
+    Context,
+    Piece,
+    name_of,
+    number,
+    read_names,
+    relations_in,
+    size_in,
+)
+from reformer_jax.formats.parsing.report import UNNAMED_CLASSES, Report
+from reformer_jax.formats.readers import tables
 
 _Object = tuple[str, str, tuple[float, ...]]  # Its id, name and corners.
 _Thing = tuple[str, tuple[float, ...]]  # The same without an id.
@@ -139,7 +148,8 @@ def read_psg(path: Path, context: Context) -> Iterator[Piece]:
 
 def read_vrd(path: Path, context: Context) -> Iterator[Piece]:
     """`annotations_SPLIT.json`, whose objects have no ids."""
-    labels, predicates = (context.names_beside(path, name) for name in ("objects.json*", "predicates.json*"))
+    labels = read_names(context.companion(path, "objects.json*"))
+    predicates = read_names(context.companion(path, "predicates.json*"))
 
     def thing(fields: dict[str, Any]) -> _Thing:
         top, bottom, left, right = (number(value, "bbox") for value in fields["bbox"])
@@ -154,3 +164,40 @@ def read_vrd(path: Path, context: Context) -> Iterator[Piece]:
                 relations.append((subject, name_of(predicates, item["predicate"], "predicate"), target))
             boxes, names = np.array([box for _, box in rows]), [name for name, _ in rows]
             yield Piece(image_id, place, boxes=boxes, labels=names, relations=relations).checked()
+
+
+def read_open_images(table: tables.Table, path: Path, context: Context) -> Iterator[Piece]:
+    """Its CSV of relations or of boxes. An equal name and box is one object, and attributes are left out."""
+    report, headings = context.report, list(map(records.plain, table.header or ()))
+    described = [
+        file for file in (*path.parent.iterdir(), *context.files) if file.match("*class*descriptions*")
+    ]
+    names = {code: name for file in described for code, name in read_names(file).items()} | context.labels
+
+    def thing(row: dict[str, str], end: str) -> _Thing:
+        code, corners = row[f"labelname{end}"], (side + end for side in ("xmin", "ymin", "xmax", "ymax"))
+        box = tuple(number(row[corner].replace(",", "."), corner) for corner in corners)
+        if code not in names and code.startswith("/"):
+            report.note_once(UNNAMED_CLASSES, code)
+        return names.get(code, code), arrays.check_fractions(box)
+
+    with Groups() as images:
+        for place, cells in tables.rows(table, path, report):
+            with report.guard(place):
+                row = dict(zip(headings, cells, strict=False))
+                predicate = row["relationshiplabel"] if "labelname1" in headings else None
+                is_attribute = (predicate or "").lower() == "is"
+                report.note("attributes left out, such as 'table is wooden'", place, is_attribute)
+                ends = [""] if predicate is None else ["1"] if is_attribute else ["1", "2"]
+                images.add(cells[table.columns.images[0]], (place, predicate, [thing(row, e) for e in ends]))
+        for image_id in images:
+            rows: dict[_Thing, int] = {}
+            found, relations = images[image_id], []
+            for _, predicate, things in found:
+                subject, *target = (rows.setdefault(each, len(rows)) for each in things)
+                relations += [(subject, predicate, box) for box in target]
+            piece = Piece(image_id, found[0][0], boxes=np.array([box for _, box in rows]), relative=True)
+            piece.labels = [name for name, _ in rows]
+            piece.relations = relations if "labelname1" in headings else None
+            with report.guard(piece.place, image_id):
+                yield piece.checked()

@@ -50,12 +50,13 @@ def read_tokens(pattern: re.Pattern[str], path: Path, context: Context) -> Itera
 def find_table(lines: Sequence[tuple[int, str]]) -> Table | None:
     """The layout that a file's first lines show, by a header or else by a row that starts with an image."""
     for number, line in lines:
-        rows = [(delimiter, _cells(line, delimiter) or line.split(delimiter)) for delimiter in "\t,;|"]
-        for delimiter, cells in rows:
+        readings = [(delimiter, _cells(line, delimiter) or line.split(delimiter)) for delimiter in "\t,;|"]
+        for delimiter, cells in readings:
             columns = records.columns(*cells)
-            if columns.usable or (columns.images and len(cells) == 2 and "split" in columns.others):
+            lists_splits = len(cells) == 2 and "split" in columns.others
+            if columns.usable or (columns.images and (lists_splits or has_class_codes(cells))):
                 return Table(delimiter, number + 1, len(cells), columns, cells)
-        for delimiter, cells in sorted(rows, key=lambda row: len(row[1][0])):
+        for delimiter, cells in sorted(readings, key=lambda row: len(row[1][0])):
             while len(cells) > 2 and not cells[-1]:
                 cells = cells[:-1]
             if len(cells) == 3 and all(re.fullmatch(r"[0-9.]+", cell) for cell in cells[1:]):
@@ -68,12 +69,16 @@ def find_table(lines: Sequence[tuple[int, str]]) -> Table | None:
     return None
 
 
+def has_class_codes(header: Sequence[str] | None) -> bool:
+    """Whether it is that of Open Images' boxes or relations."""
+    names = {records.plain(heading).rstrip("1") for heading in header or ()}
+    return names >= {"labelname", "xmin"}
+
+
 def read_table(table: Table, path: Path, context: Context) -> Iterator[Piece]:
     """A piece for each row."""
     image = table.columns.images[0]
-    for place, cells in _rows(table, path, context.report):
-        if cells == table.header:
-            continue
+    for place, cells in rows(table, path, context.report):
         with context.report.guard(place, cells[image] or None if image < len(cells) else None):
             if len(cells) <= max([image, *table.columns.captions[:1]]) or any(cells[table.width :]):
                 raise UserError(
@@ -84,7 +89,7 @@ def read_table(table: Table, path: Path, context: Context) -> Iterator[Piece]:
             yield records.from_values(table.columns, cells, place, context.report, typed=False)
 
 
-def _rows(table: Table, path: Path, report: Report) -> Iterator[tuple[str, list[str]]]:
+def rows(table: Table, path: Path, report: Report) -> Iterator[tuple[str, list[str]]]:
     """Rows of one or more lines. A quote left open never swallows the rows after it."""
 
     def goes_on(line: str) -> bool:
@@ -112,7 +117,7 @@ def _rows(table: Table, path: Path, report: Report) -> Iterator[tuple[str, list[
             report.bad(f'{place}: {line[:80]!r} has a quote that is not closed. In a cell, write " as "".')
             continue
         cells = cells or [cell.strip() for cell in line.split(table.delimiter)]  # Many TSVs know no quoting.
-        if any(cells):
+        if any(cells) and cells != table.header:
             yield place, cells
 
 
@@ -177,12 +182,7 @@ def read_mapping(path: Path, context: Context) -> Iterator[Piece]:
 
 
 def read_parquet(path: Path, context: Context) -> Iterator[Piece]:
-    """A table as Hugging Face hosts it. The photographs in it stay on disk."""
-    import pyarrow.parquet
-
-    with text.reading(path, pyarrow.ArrowException), pyarrow.parquet.ParquetFile(path) as file:
-        wanted = [column.path for column in file.schema if not column.path.endswith(".bytes")]
-        rows = (row for batch in file.iter_batches(256, columns=wanted) for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
-            with context.report.guard(place := f"{path}, row {number}"):
-                yield records.from_item(row, place, context.report)
+    """A table as Hugging Face hosts it."""
+    for number, row in enumerate(records.named_parquet_rows(path), 1):
+        with context.report.guard(place := f"{path}, row {number}"):
+            yield records.from_item(row, place, context.report)
