@@ -7,6 +7,7 @@ from reformer_jax.model.card import Card
 from reformer_jax.model.encoder import Encoded, Encoder
 from reformer_jax.model.inputs import PackedCaptions, Regions
 from reformer_jax.model.network import Network
+from reformer_jax.model.relations import RelationHead, Role
 
 __all__ = [
     "Card",
@@ -20,5 +21,7 @@ __all__ = [
     "PackedCaptions",
     "RegionAttention",
     "Regions",
+    "RelationHead",
+    "Role",
     "geometry",
 ]

@@ -14,7 +14,7 @@ from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.layers import FeedForward, linear
 
 
-class _Role(NamedTuple):
+class Role(NamedTuple):
     """What a region brings to a pair, as its subject or as its object."""
 
     term: Float[Array, "batch regions double_width"]
@@ -41,17 +41,17 @@ class RelationHead(nnx.Module):
     ) -> Float[Array, "batch pairs predicates"]:
         """Logits for the listed (subject, object) pairs."""
         subjects, objects = self._roles(encoded)
-        return self._logits(_select(subjects, pairs[..., 0]), _select(objects, pairs[..., 1]))
+        return self.logits(_select(subjects, pairs[..., 0]), _select(objects, pairs[..., 1]))
 
     def all_pairs(self, encoded: Encoded) -> Float[Array, "batch regions regions predicates"]:
         """Logits for every pair, a subject at a time, which keeps memory linear in the regions."""
         subjects, objects = self._roles(encoded)
 
-        def row(subject: _Role) -> Float[Array, "batch regions predicates"]:
+        def row(subject: Role) -> Float[Array, "batch regions predicates"]:
             repeated = jax.tree.map(
                 lambda one, many: jnp.broadcast_to(one[:, None], many.shape), subject, objects
             )
-            return self._logits(repeated, objects)
+            return self.logits(repeated, objects)
 
         return lax.map(row, jax.tree.map(lambda x: x.swapaxes(0, 1), subjects)).swapaxes(0, 1)
 
@@ -59,12 +59,13 @@ class RelationHead(nnx.Module):
         """Logits of each region's own label, for SGCls."""
         return self.to_label(encoded.layers[-1]).astype(jnp.float32)
 
-    def _roles(self, encoded: Encoded) -> tuple[_Role, _Role]:
+    def _roles(self, encoded: Encoded) -> tuple[Role, Role]:
         head, tail = jnp.split(self.head_tail(encoded.layers[-1]), 2, axis=-1)
         shared = encoded.embedded.astype(head.dtype), encoded.regions.boxes
-        return _Role(self.from_head(head), *shared), _Role(self.from_tail(tail), *shared)
+        return Role(self.from_head(head), *shared), Role(self.from_tail(tail), *shared)
 
-    def _logits(self, subjects: _Role, objects: _Role) -> Float[Array, "batch pairs predicates"]:
+    def logits(self, subjects: Role, objects: Role) -> Float[Array, "batch pairs predicates"]:
+        """For subjects and objects that are already paired. A head of your own overrides this."""
         relation = subjects.term + objects.term
         if self.pair_geometry:
             relation += self.from_geometry(geometry.pair_vector(subjects.boxes, objects.boxes))
@@ -72,7 +73,7 @@ class RelationHead(nnx.Module):
         return self.to_predicate(relation).astype(jnp.float32)
 
 
-def _select(role: _Role, indices: Int[Array, "batch pairs"]) -> _Role:
+def _select(role: Role, indices: Int[Array, "batch pairs"]) -> Role:
     """A gather written as a matmul, whose gradient is a matmul too and not a slow scatter."""
     chosen = jax.nn.one_hot(indices, role.boxes.shape[1])
     return jax.tree.map(
