@@ -41,11 +41,17 @@ class Sets:
         self._renamed = {(kind, old): new for kind, old, new in read_names(str(NAMES))}
 
         # Any beginning of this order is a good sample: the scarce kinds come first, and the rest at random.
-        in_graphs = {scene.id for name in _GRAPHS for scene in self._read(name)}
+        graphs = [row for name in _GRAPHS for row in self._rows(name)]
+        in_graphs = {row["id"] for row in graphs}
         order = [scene for scene in self._coco + self._flickr if scene.split == "train"]
         order.sort(key=lambda scene: zlib.crc32(str(scene.id).encode()))
         order.sort(key=lambda s: s.id not in fair and len(s.captions) == 1 and s.id not in in_graphs)
-        self._seen, self._fair = {scene.id for scene in order[:photographs]}, set(fair)
+        # What any of the sets holds out enters none. That includes VRD's own, on COCO's photographs.
+        self._held_out = {
+            row["id"] for row in graphs if {row["split"], row.get("source_split")} & {"val", "test"}
+        }
+        self._held_out |= {scene.id for scene in self._coco if scene.split != "train"}
+        self._seen, self._fair = {scene.id for scene in order[:photographs]} - self._held_out, set(fair)
         self._detects = {scene.id for scene in order if scene.id in fair and len(scene.captions) >= 5}
         self._detects.update([scene.id for scene in order if isinstance(scene.id, str)][:detected])
 
@@ -61,7 +67,9 @@ class Sets:
 
     def fair(self) -> Iterator[Scene]:
         """A fair sample of COCO, with the validation photographs."""
-        return self._captioned(s for s in self._coco if s.id in self._fair and s.split != "test")
+        return self._captioned(
+            s for s in self._coco if s.split == "val" or (s.id in self._fair and s.id in self._seen)
+        )
 
     def biased(self) -> Iterator[Scene]:
         """The other photographs of COCO, each with a person, a vehicle, a street fixture or a pet."""
@@ -72,8 +80,7 @@ class Sets:
 
     def layouts(self) -> Iterator[Scene]:
         """COCO's other training images, with generated features."""
-        held_out = {scene.id for scene in self._coco if scene.split != "train"}
-        layouts = [s for s in self._read("coco/layouts") if s.split == "train" and s.id not in held_out]
+        layouts = [s for s in self._read("coco/layouts") if s.split == "train" and s.id not in self._held_out]
         words = generated.common_words(layouts)
         real = [scene for name in ("fair", "biased") for scene in read_scenes(self.folder(name), "train")]
         generator = generated.Generator(real, words, generated.word_vectors(self._photographs.siglip, words))
@@ -103,10 +110,9 @@ class Sets:
         return (self._featured(s) for s in scenes if s.split == "val" or s.id in self._seen)
 
     def places(self) -> Iterator[Scene]:
-        """VRD and VSR on COCO's photographs, without what VRD itself holds out."""
-        held_out = {row["id"] for row in self._rows("graphs/coco_vrd") if row["source_split"] != "train"}
+        """VRD and VSR on COCO's photographs."""
         scenes = self._read("graphs/coco_vrd") + self._read("graphs/coco_vsr")
-        by_id = {s.id: s for s in reversed(scenes) if s.id in self._seen and s.id not in held_out}
+        by_id = {s.id: s for s in reversed(scenes) if s.id in self._seen}
         return map(self._featured, self._common(by_id.values()))
 
     def vrd(self) -> Iterator[Scene]:
