@@ -107,7 +107,7 @@ class Sets:
 
     def verbs(self) -> Iterator[Scene]:
         scenes = self._read("coco/vcoco") + self._read("graphs/coco_vcoco")
-        return (self._featured(s) for s in scenes if s.split == "val" or s.id in self._seen)
+        return (self._featured(s) for s in scenes if s.id in self._seen)
 
     def places(self) -> Iterator[Scene]:
         """VRD and VSR on COCO's photographs."""
