@@ -34,7 +34,7 @@ class Network(nnx.Module):
         self.encoder = chosen(card.config.encoder, Encoder)(card, rngs)
         self.decoder = Decoder(card, rngs)
         if card.config.relation_head:
-            self.relation_head = RelationHead(card, rngs)
+            self.relation_head = chosen(card.config.relations, RelationHead)(card, rngs)
         if "phrases" in card.outputs:
             self.link_head = LinkHead(card.config, rngs)
 
