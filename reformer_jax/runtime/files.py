@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,9 @@ _OUT_OF_REACH = re.compile(
     "|with a last message of|Forbidden|Permission denied|Stale file handle|Too many open files"
     r"|^(aiohttp|fsspec\.exceptions|gcsfs|google\.api_core|google\.auth|requests)\b"  # Any error of these.
 )
+
+# The locks that this process took, each with the test of whether it still has it. `locks` keeps this up.
+held_locks: dict[epath.Path, Callable[[], bool]] = {}
 
 
 def in_bucket(path: epath.PathLike) -> bool:
@@ -122,6 +125,13 @@ def children(folder: epath.Path) -> list[epath.Path]:
         return []
 
 
+def confirm_locks() -> None:
+    """Comes before anything is replaced or removed: a process that was suspended may have a successor by now."""
+    for lock, is_ours in list(held_locks.items()):
+        if not is_ours() and held_locks.get(lock) is is_ours:  # Another thread may have just released it.
+            raise UserError(f"Another run took {lock} while this one was suspended, so this one stops.")
+
+
 def remove(path: epath.Path) -> None:
     """A file or a folder, if it is there."""
     with writing(path):
@@ -144,7 +154,8 @@ def publish(finished: Path, path: epath.Path) -> None:
     for file in finished.iterdir() if finished.is_dir() else [finished]:
         with open(file, "rb") as written:
             os.fsync(written.fileno())
-    finished.replace(path)
+    with writing(path):
+        finished.replace(path)
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:
@@ -165,6 +176,7 @@ def write_whole(path: epath.Path, content: bytes) -> None:
 @contextlib.contextmanager
 def writing(path: epath.PathLike) -> Iterator[None]:
     """Reports whatever keeps `path` from being written."""
+    confirm_locks()
     failures = Exception if in_bucket(path) else OSError  # gcsfs has kinds of its own.
     try:
         yield

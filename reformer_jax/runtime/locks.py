@@ -1,6 +1,7 @@
 """Locks that their holders keep renewing, so they need no `flock`, which buckets and many cluster disks lack.
 
 That of a killed process is free after `LEASE_SECONDS`, or at once if it is on a disk of the same machine.
+A suspended process renews nothing either. When it wakes, `files.confirm_locks` stops it at its next write.
 """
 
 import contextlib
@@ -38,54 +39,54 @@ def in_turn(path: str | os.PathLike[str]) -> filelock.BaseFileLock:
 @contextlib.contextmanager
 def alone(path: str | os.PathLike[str], refusal: str, wait: float = 0) -> Iterator[None]:
     """Holds `path`, or raises `refusal` if a living process still does after `wait` seconds."""
-    lease = filelock.SoftFileLease(path, lease_duration=LEASE_SECONDS, on_compromise=_give_way)
     try:
-        held = lease.acquire(timeout=max(wait, _PATIENCE_SECONDS))
+        held = in_turn(path).acquire(timeout=max(wait, _PATIENCE_SECONDS))
     except filelock.Timeout:
         raise UserError(refusal) from None
     except OSError as error:
         raise UserError(f"Cannot write {os.path.dirname(path)}: {error.strerror}. Name another.") from None
-    with held:
+    with held, contextlib.ExitStack() as stack:
+        record = _read(lock := epath.Path(os.path.abspath(path)))
+        files.held_locks[lock] = lambda: _read(lock) == record
+        stack.callback(files.held_locks.pop, lock)
         yield
 
 
-def _give_way(loss: filelock.LeaseCompromise) -> None:
-    """A suspended process renews nothing. If it wakes to find a successor, it must stop writing."""
-    if loss.reason == "owner-changed":
-        _logger.error("error: Another run took %s while this one was suspended.", loss.lock_file)
-        os._exit(2)
+def _read(lock: epath.Path) -> bytes:
+    if files.in_bucket(lock):
+        files.refresh(lock)
+    with contextlib.suppress(FileNotFoundError), files.reading(lock):
+        return lock.read_bytes()
+    return b""
 
 
 @contextlib.contextmanager
 def _alone_in_bucket(path: epath.Path, refusal: str) -> Iterator[None]:
     """Buckets have no locks, so the holder keeps rewriting a file. One that stands still has no holder."""
-    done, heartbeat = threading.Event(), _BUCKET_SECONDS / 3
+    done, heartbeat, holder = threading.Event(), _BUCKET_SECONDS / 3, uuid.uuid4().hex.encode()
 
-    def read() -> bytes | None:
-        files.refresh(path)
-        with contextlib.suppress(FileNotFoundError), files.reading(path):
-            return path.read_bytes()
-        return None
+    def renew() -> None:
+        files.write_whole(path, holder + uuid.uuid4().hex.encode())
 
-    def write() -> bytes:
-        files.write_whole(path, mark := uuid.uuid4().hex.encode())
-        return mark
+    def is_ours() -> bool:
+        return _read(path).startswith(holder)
 
     def beat() -> None:
         while not done.wait(heartbeat):
             with contextlib.suppress(UserError):
-                write()
+                renew()
 
-    if seen := read():
+    if seen := _read(path):
         _logger.info("Waiting %d s to see whether another run is using %s.", _BUCKET_SECONDS, path.parent)
         time.sleep(_BUCKET_SECONDS)
-        if read() not in (seen, None):
+        if _read(path) not in (seen, b""):
             raise UserError(refusal)
     # Of two runs that start together, the one that wrote last goes on.
-    mine = write()
+    renew()
     time.sleep(heartbeat / 2)
-    if read() != mine:
+    if not is_ours():
         raise UserError(refusal)
+    files.held_locks[path] = is_ours
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:
@@ -93,4 +94,6 @@ def _alone_in_bucket(path: epath.Path, refusal: str) -> Iterator[None]:
     finally:
         done.set()
         heart.join()
-        files.remove(path)
+        del files.held_locks[path]
+        if is_ours():
+            files.remove(path)

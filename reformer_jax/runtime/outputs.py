@@ -150,6 +150,9 @@ def claimed(path: epath.PathLike, *, wait: float = 0) -> Iterator[Path]:
             try:
                 stage.mkdir(parents=True)
                 yield stage
+            except OSError:
+                files.confirm_locks()  # A successor has cleared the stage, if that is the cause.
+                raise
             finally:
                 shutil.rmtree(stage, ignore_errors=True)
                 with contextlib.suppress(OSError):

@@ -70,6 +70,7 @@ class Checkpoints:
             raise FloatingPointError
         about = {"format_version": FORMAT_VERSION, "checksum": int(checksum), **dataclasses.asdict(progress)}
         items = ocp.args.Composite(arrays=ocp.args.StandardSave(arrays), progress=ocp.args.JsonSave(about))
+        files.confirm_locks()
         with self._reporting():
             self._saver.wait_until_finished()
             self._steps.insert(0, progress.step)
