@@ -50,15 +50,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, unknown = parser.parse_known_args(argv)
     if unknown and not hasattr(args, "config"):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    with streams.forgiving_stderr(), _log_to_stderr():
+    if args.run not in (training.run_train, training.run_ablate):
+        # JAX would reserve 75% of each GPU, which fails beside a training run.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    with streams.forgiving_stderr(), streams.results_to(sys.stdout), _log_to_stderr():
         try:
             if unknown:
                 raise flags.unknown_flag(unknown[0])
-            status = args.run(args) or 0
-            sys.stdout.flush()
-            return status
+            return args.run(args) or 0
         except BrokenPipeError:  # As under `| head`.
-            streams.discard(sys.stdout)
             return 141
         except UserError as error:
             print(f"error: {error}", file=sys.stderr)

@@ -9,6 +9,8 @@ from typing import Any, TextIO, cast
 
 from tqdm.auto import tqdm
 
+from reformer_jax.errors import UserError
+
 
 def progress(
     items: Any, title: str, unit: str, total: int | None = None, *, done: int = 0, shown: bool = True
@@ -19,37 +21,46 @@ def progress(
     return tqdm(items, title, total, leave=False, unit=f" {unit}", initial=done, disable=is_off, **pace)
 
 
-def discard(stream: TextIO) -> None:
-    """Sends a stream that has lost its reader to nowhere, so that no later write or flush fails."""
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), stream.fileno())
+class _Watched:
+    """Once a write fails, the stream goes nowhere, so that no later write or flush does."""
 
-
-class _Forgiving:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO, holds_results: bool) -> None:
+        self._stream, self._holds_results = stream, holds_results
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
         try:
-            print(text, end="", file=self._stream, flush=True)
-        except OSError:
-            discard(self._stream)
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+            if self._holds_results and isinstance(error, BrokenPipeError):
+                raise
+            if self._holds_results:
+                raise UserError(
+                    f"Cannot write standard output: {error.strerror}. Send it elsewhere."
+                ) from error
         return len(text)
 
 
 def forgiving_stderr() -> contextlib.AbstractContextManager[Any]:
     """Progress that cannot be shown, as when ssh has dropped, is dropped too."""
-    return contextlib.redirect_stderr(cast(TextIO, _Forgiving(sys.stderr)))
+    return contextlib.redirect_stderr(cast(TextIO, _Watched(sys.stderr, holds_results=False)))
+
+
+def results_to(stream: TextIO) -> contextlib.AbstractContextManager[Any]:
+    """Makes `stream` standard output, and a failure to write it a `UserError`, unless its reader has only gone."""
+    return contextlib.redirect_stdout(cast(TextIO, _Watched(stream, holds_results=True)))
 
 
 @contextlib.contextmanager
 def native_output_to_stderr() -> Iterator[None]:
     """Gloo and NCCL report their connections on standard output. `print` still goes there."""
     sys.stdout.flush()
-    with open(os.dup(1), "w") as results, contextlib.redirect_stdout(results):
+    with open(os.dup(1), "w") as results, results_to(results):
         os.dup2(2, 1)
         try:
             yield

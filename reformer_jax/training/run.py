@@ -14,7 +14,7 @@ from reformer_jax.config_files import to_schema
 from reformer_jax.inference.evaluation import Evaluation
 from reformer_jax.inference.folder import Trained, load_model, save_model
 from reformer_jax.inference.readme import write_readme
-from reformer_jax.runtime import caches, devices, files, hosts, locks, signals
+from reformer_jax.runtime import caches, devices, files, hosts, locks, outputs, signals
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.training import announce
 from reformer_jax.training.loop import train_stage
@@ -65,7 +65,7 @@ class Run:
 
     def __init__(self, config: Config, workdir: epath.PathLike | None = None, profile: bool = False) -> None:
         self._profile, self.has_trained = profile, False
-        folder = files.as_path(workdir or f"runs/{config.name}")
+        folder = outputs.check(workdir or f"runs/{config.name}", kind="folder")
         self.workdir = folder if files.in_bucket(folder) else folder.resolve()
         self._folder = Workdir(self.workdir)
         placement = Placement.of(config.mesh.data, config.mesh.fsdp)

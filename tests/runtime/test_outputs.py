@@ -1,5 +1,6 @@
 """One writer at a time, and no result on top of what it was made from."""
 
+import contextlib
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from reformer_jax import Scene, UserError, read_scenes, write_scenes
+from reformer_jax.cli import main
 from reformer_jax.formats.coco_results import write_coco_results
 from reformer_jax.runtime import files, outputs
 
@@ -162,3 +164,15 @@ def test_a_folder_appears_whole_and_keeps_the_users_other_files(tmp_path):
         f"scenes_{'b' * 12}.train",
     ]
     assert os.listdir(tmp_path) == ["data"] and (tmp_path / "data/reformer_jax.json").read_text() == "b"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux")
+def test_standard_output_that_is_full_or_unread(tiny_data, capsys):
+    with open("/dev/full", "w") as full, contextlib.redirect_stdout(full):
+        assert main(["inspect", str(tiny_data[0])]) == 2
+    assert "standard output: No space left" in capsys.readouterr().err
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as unread, contextlib.redirect_stdout(unread):
+        assert main(["inspect", str(tiny_data[0])]) == 141
+    assert not capsys.readouterr().err
