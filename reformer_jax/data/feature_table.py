@@ -47,7 +47,8 @@ class FeatureTable:
         shards = []
         for device, index in placement.by_image.addressable_devices_indices_map(shape).items():
             self._check_room(device, share)
-            shard = jnp.zeros((share, self._width), np.float16, device=device)
+            with jax.default_device(device):  # Or it is made on the first device, and copied from there.
+                shard = jnp.zeros((share, self._width), np.float16, device=device)
             first = (index and index[0].start) or 0
             offsets = [*range(0, share - size, size), share - size]
             runs = [range(first + offset, first + offset + size) for offset in offsets]

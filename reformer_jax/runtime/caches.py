@@ -13,17 +13,21 @@ import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
 from reformer_jax.errors import UserError
-from reformer_jax.runtime import locks
+from reformer_jax.runtime import files, locks
+
+_XLA_CACHES = "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"
 
 
 def cache_folder() -> Path:
     """Where this machine keeps whatever can be made again."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reformer-jax"
-    return Path(os.environ.get("REFORMER_JAX_CACHE") or default)
+    return files.local_path(os.environ.get("REFORMER_JAX_CACHE") or default)
 
 
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between runs, unless the user has chosen a place for them already."""
+    # JAX would put XLA's autotuning results there too, and XLA fails where JAX only warns that it cannot write.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", os.environ.get(_XLA_CACHES, "none"))
     if jax.distributed.is_initialized() and jax.default_backend() == "gpu":
         # GPU processes split autotuning among them, and wait for each other's share. Only process 0 writes the
         # cache, so wherever the others cannot read it, it alone would skip compiling, and they would wait for ever.

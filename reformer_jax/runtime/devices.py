@@ -1,10 +1,12 @@
-"""What depends on the machine: the matmul type, and how memory is allocated."""
+"""What depends on the machine: the matmul type, which GPUs a process takes, and how memory is allocated."""
 
+import contextlib
 import ctypes
 import importlib.util
 import os
 import platform as host
 import re
+import subprocess
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +29,34 @@ def _has_bfloat16(platform: str) -> bool:
         return platform != "cpu"
     capabilities = (str(getattr(device, "compute_capability", "")) for device in jax.devices())
     return not any(re.fullmatch(r"[1-7]\.\d+", capability) for capability in capabilities)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether this x86 processor has instructions for it. Arm's have not been timed."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as about:
+        return bool(re.search(r"\b(avx512|amx)_bf16\b", about.read()))
+    return False
+
+
+def installed_gpus() -> list[str]:
+    """NVIDIA's line for each of this machine's, with its UUID. Asking JAX would start it, on all of them."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout
+        return re.findall(r"(?m)^GPU .*", listing)
+    return []
+
+
+def take_gpus(place: int, sharers: int | None = None) -> None:
+    """Keeps this process, one of `sharers` on its machine, to its part of the GPUs. Call it before JAX starts.
+
+    Without `sharers` it takes one. A choice by Slurm or JAX_LOCAL_DEVICE_IDS stands.
+    """
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = len(installed_gpus() if chosen is None else chosen.split(","))
+    if count > 1 and sharers != 1 and jax.config.values["jax_cuda_visible_devices"] == "all":
+        each = max(count // (sharers or count), 1)
+        mine = [(place * each + offset) % count for offset in range(each)]
+        jax.config.update("jax_cuda_visible_devices", ",".join(map(str, mine)))
 
 
 def keep_freed_memory(several_hosts: bool = False) -> None:

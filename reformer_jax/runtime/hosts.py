@@ -13,10 +13,11 @@ from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
+from jax._src.distributed import global_state
 from jax.experimental import multihost_utils
 
 from reformer_jax.errors import UserError
-from reformer_jax.runtime import streams
+from reformer_jax.runtime import devices, streams
 
 _Result = TypeVar("_Result")
 _HEARTBEAT_TIMEOUT_SECONDS = 30
@@ -35,6 +36,7 @@ def joined(
         yield
         return
     _join(coordinator, processes, process_id, detect)
+    _share_gpus()
     try:
         with streams.native_output_to_stderr():
             if not is_leader():
@@ -75,6 +77,17 @@ def _join(coordinator: str | None, processes: int | None, process_id: int | None
         raise UserError(
             f"No cluster was found ({error}) Give --coordinator, --processes and --process-id."
         ) from None
+
+
+def _share_gpus() -> None:
+    """Processes that see the same GPUs part them. They ask the coordinator, as `gather` would take every GPU."""
+    client, me = global_state.client, global_state.process_id
+    seen = json.dumps([devices.installed_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")])
+    assert client is not None
+    client.key_value_set(f"gpus/{me}", seen)
+    everyone = range(global_state.num_processes)
+    sharers = [other for other in everyone if client.blocking_key_value_get(f"gpus/{other}", 300_000) == seen]
+    devices.take_gpus(sharers.index(me), len(sharers))
 
 
 def leave(status: int) -> NoReturn:

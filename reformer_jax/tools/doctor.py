@@ -133,7 +133,7 @@ def _imports() -> Finding:
 def _devices() -> Finding:
     import jax
 
-    from reformer_jax.runtime.devices import matmul_dtype
+    from reformer_jax.runtime.devices import installed_gpus, matmul_dtype
 
     try:
         devices = jax.devices()
@@ -141,11 +141,9 @@ def _devices() -> Finding:
         remedy = "Stop other processes on the accelerator, install the [cuda] or [tpu] extra, or set JAX_PLATFORMS=cpu."
         return _crash(error, remedy)
     facts = f"{len(devices)} x {devices[0].device_kind}, {matmul_dtype('auto').name} matmuls"
-    if devices[0].platform == "cpu" and shutil.which("nvidia-smi"):
-        gpus = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout
-        if gpus.startswith("GPU"):
-            remedy = "Install the [cuda] extra, and unset JAX_PLATFORMS and CUDA_VISIBLE_DEVICES."
-            return Finding("note", f"{facts}. JAX does not use {gpus.partition(' (UUID')[0]}", remedy)
+    if devices[0].platform == "cpu" and (gpus := installed_gpus()):
+        remedy = "Install the [cuda] extra, and unset JAX_PLATFORMS and CUDA_VISIBLE_DEVICES."
+        return Finding("note", f"{facts}. JAX does not use {gpus[0].partition(' (UUID')[0]}", remedy)
     return Finding("ok", facts)
 
 
