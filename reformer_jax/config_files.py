@@ -6,7 +6,7 @@ import inspect
 import json
 import os
 import runpy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from reformer_jax.config import DEFAULTS, Config, code_in, flatten, from_dict, to_dict, unknown_key
 from reformer_jax.errors import UserError
 
-UsersCode = type | str | os.PathLike[str] | Iterable[Any]  # Classes, or Python files that define them.
+UsersCode = Callable[..., Any] | str | os.PathLike[str] | Iterable[Any]  # Classes, functions or their files.
 _PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
 _SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -84,10 +84,10 @@ def to_schema(config: ConfigDict | Config | str) -> Config:
 
 
 def named_code(code: UsersCode) -> dict[str, Any]:
-    """By name, the classes given, and all that the Python files given define. Those files are run."""
+    """By name, the classes and functions given, and all that the Python files given define. Those files are run."""
     named: dict[str, Any] = {}
-    for part in [code] if isinstance(code, str | os.PathLike | type) else code:
-        if isinstance(part, type):
+    for part in [code] if isinstance(code, str | os.PathLike) or callable(code) else code:
+        if callable(part) and hasattr(part, "__name__"):
             named[part.__name__] = part
         elif isinstance(part, str | os.PathLike) and (path := Path(part).expanduser()).is_file():
             named |= runpy.run_path(str(path))
