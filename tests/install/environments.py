@@ -1,4 +1,4 @@
-"""Builds the environments that users have: the lowest versions that we allow, and Colab's."""
+"""Builds the environments that users have: the lowest versions that we allow, the newest, and Colab's."""
 
 import json
 import os
@@ -40,6 +40,12 @@ def lowest(interpreter, folder):
     wanted = ["--requirement", ROOT / "pyproject.toml", "--extra=gcs"]
     _uv("pip", "install", "--python", python, "--resolution=lowest-direct", *wanted)
     _uv("pip", "install", "--python", python, "--no-deps", ROOT)
+    return python
+
+
+def newest(interpreter, folder):
+    python = _empty(interpreter, folder)
+    _uv("pip", "install", "--python", python, "--upgrade", ROOT)
     return python
 
 

@@ -5,8 +5,10 @@ import signal
 import tomllib
 
 import pytest
+import skimage.data
 from packaging.requirements import Requirement
 from packaging.version import Version
+from PIL import Image
 
 from reformer_jax import read_scenes
 from tests.detector import tiny_detr
@@ -38,9 +40,19 @@ def test_every_lower_bound_is_true(python313, request, tmp_path):
 
     (tmp_path / "detr").mkdir()
     tiny_detr.picture().save(tmp_path / "photo.png")
-    flags = [f"--weights={tiny_detr.save(tmp_path / 'detr')}", "--size=64", "--out=photo.jsonl"]
-    run(python, "-m", "reformer_jax", "extract", "photo.png", *flags, cwd=tmp_path)
+    flags = [f"--weights={tiny_detr.save(tmp_path / 'detr')}", "--features=detr", "--size=64"]
+    run(python, "-m", "reformer_jax", "extract", "photo.png", "--out=photo.jsonl", *flags, cwd=tmp_path)
     assert len(next(iter(read_scenes(tmp_path / "photo.jsonl"))).boxes)
+
+
+@pytest.mark.slow
+def test_the_newest_releases_describe_a_photograph_and_train(python313, tmp_path):
+    """It needs the model hub. `doctor` takes a step of each stage."""
+    command = [environments.newest(python313, tmp_path / "env"), "-m", "reformer_jax"]
+    Image.fromarray(skimage.data.chelsea()).save(tmp_path / "cat.jpg")
+    run(*command, "predict", "cat.jpg", "--png=figure.png", "--out=cat.jsonl", cwd=tmp_path)
+    assert "cat" in next(iter(read_scenes(tmp_path / "cat.jsonl"))).caption.split()
+    assert run(*command, "doctor", cwd=tmp_path).stdout.count("one step and a checkpoint") == 3
 
 
 @pytest.mark.parametrize("month", environments.COLABS)
