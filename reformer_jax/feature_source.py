@@ -1,6 +1,6 @@
 """How a photograph becomes regions, and the `feature_source` string that records it.
 
-The string names the features, then after a semicolon the detectors, unless those are DETR's defaults.
+The string names the features, then after a semicolon the detectors, unless DETR filled 10 to 50 regions.
 Only the first part decides whether two sets of features can be mixed.
 """
 
@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 
 from reformer_jax.errors import UserError
 
-Features = Literal["detr", "dinov2", "siglip"]
+Features = Literal["detr", "dinov2", "siglip", "own"]
 Detectors = Literal["detr", "owl-vit", "detr+owl-vit"]
 
 # The environment variables that name a local copy of each network's weights.
@@ -28,11 +28,14 @@ NAMES_VARIABLE = "REFORMER_JAX_FASTER_RCNN_LABELS"  # It names the file of Faste
 BOTTOM_UP = "bottom-up"  # The source that `pack` gives the published features, which Caffe made.
 BOTTOM_UP_SIZE, MOST_PROPOSALS = 600, 300
 DEFAULT_SIZE, DEFAULT_OWL_VIT_SIZE = 320, 576
+_SHIPPED_DETECTOR, _SHIPPED_SIZE = "detr+owl-vit", 384
+_FILLED = "10-50"
 # Models depend on this version's features. Any change to resizing, regions or pooling needs a new one.
 _VERSION = 1
 _SOURCE = re.compile(
     r"(?:detr-resnet-50/v{number}/size=(?P<size>{number})/weights=(?P<detr>{digest})"
-    r"(?:/dinov2=(?P<dinov2>{digest}))?|siglip/v{number}/weights=(?P<siglip>{digest}))"
+    r"(?:/dinov2=(?P<dinov2>{digest}))?|siglip/v{number}/weights=(?P<siglip>{digest})"
+    r"|own/v{number}/(?P<own>\w+))"
     r"(?:;boxes=(?P<boxes>{detector}(?:\+{detector})?)(?:;classes=(?P<classes>.+))?)?".format(
         number="[0-9]{1,9}", digest="[0-9a-f]{8}", detector="(?:detr|owl-vit):[0-9]{1,9}:[0-9a-f]{8}"
     )
@@ -55,7 +58,8 @@ class Recipe:
     Attributes:
         size: DETR's inputs have about that many pixels squared. DINOv2's follow from it.
         classes: What to look for. With none, the detectors' own lists.
-        digests: The start of the SHA-256 of each network's weights.
+        digests: The start of the SHA-256 of each network's weights. For "own" features, the function's name.
+        may_fill: See `fills_regions`.
     """
 
     features: Features = "detr"
@@ -64,11 +68,12 @@ class Recipe:
     owl_vit_size: int = DEFAULT_OWL_VIT_SIZE
     classes: tuple[str, ...] = ()
     digests: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    may_fill: bool = True
 
     def __post_init__(self) -> None:
-        for name, kind in (("features", Features), ("detector", Detectors)):
-            if (value := getattr(self, name)) not in get_args(kind):
-                raise UserError(f"{name} = {value!r} is not known. Use one of: {', '.join(get_args(kind))}.")
+        if self.detector not in get_args(Detectors):
+            known = ", ".join([*get_args(Detectors), "faster-rcnn"])
+            raise UserError(f"detector = {self.detector!r} is not known. Use one of: {known}.")
         for size in (self.size, self.owl_vit_size):
             _check_size(size)
 
@@ -79,6 +84,8 @@ class Recipe:
             source += f"/dinov2={digests['dinov2']}"
         elif self.features == "siglip":
             source = f"siglip/v{_VERSION}/weights={digests['siglip']}"
+        elif self.features == "own":
+            source = f"own/v{_VERSION}/{digests['own']}"
         if not self.fills_regions:
             sizes = {"detr": self.size, "owl-vit": self.owl_vit_size}
             source += ";boxes=" + "+".join(f"{name}:{sizes[name]}:{digests[name]}" for name in self.detectors)
@@ -90,12 +97,13 @@ class Recipe:
 
     @property
     def networks(self) -> list[str]:
-        return list(dict.fromkeys([*self.detectors, self.features]))
+        return [name for name in dict.fromkeys([*self.detectors, self.features]) if name != "own"]
 
     @property
     def fills_regions(self) -> bool:
-        """Whether doubtful detections make up a least number of regions. With SigLIP, its views do that."""
-        return self.features != "siglip" and self.detector == "detr" and not self.classes
+        """Whether doubtful detections make up a least number of regions."""
+        is_plain_detr = self.detector == "detr" and not self.classes
+        return self.may_fill and is_plain_detr and self.features in ("detr", "dinov2")
 
     @classmethod
     def parse(cls, feature_source: str | None) -> "Recipe":
@@ -118,6 +126,7 @@ class Recipe:
             sizes.get("owl-vit", DEFAULT_OWL_VIT_SIZE),
             tuple(match["classes"].split(",")) if match["classes"] else (),
             digests | {name: digest for name, _, digest in boxes},
+            may_fill=not boxes,
         )
 
     def input_size(self, width: int, height: int, network: str = "detr") -> tuple[int, int]:
@@ -130,7 +139,9 @@ class Recipe:
 
     def options(self) -> dict[str, object]:
         size = self.owl_vit_size if self.detector == "owl-vit" else self.size
-        return {"features": self.features, "detector": self.detector, "size": size}
+        features = self.digests.get("own", self.features)
+        regions = _FILLED if self.fills_regions else None
+        return {"features": features, "detector": self.detector, "size": size, "regions": regions}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,26 +227,38 @@ AnyRecipe = Recipe | BottomUpRecipe
 
 
 def recipe_for(
-    detector: Any = "detr",
-    features: Features | None = None,
+    detector: Any = None,
+    features: Any = None,
     size: int | None = None,
     regions: int | str | None = None,
     overlap: float | None = None,
     refine: bool | None = None,
 ) -> AnyRecipe:
-    """From the options of `Detector`."""
+    """From the options of `Detector`. With none, it is the shipped model's."""
     if detector == "faster-rcnn":
         if features is not None:
             raise UserError(f"faster-rcnn has features of its own. Leave out features = {features!r}.")
         return BottomUpRecipe(
             BOTTOM_UP_SIZE if size is None else size, RegionRule.of(regions, overlap, refine)
         )
-    if refine or regions is not None or overlap is not None:
-        raise UserError(f"regions, overlap and refine are for faster-rcnn, not {detector}. Leave them out.")
-    sizes: dict[str, Any] = (
-        {} if size is None else {"owl_vit_size" if detector == "owl-vit" else "size": size}
-    )
-    return Recipe("detr" if features is None else features, detector, **sizes)
+    digests = {"own": getattr(features, "__name__", "")} if callable(features) else {}
+    if digests and not re.fullmatch(r"\w+", digests["own"]):
+        raise UserError(f"features = {features!r} has no name for scenes to record. Define it with `def`.")
+    if not digests and features not in (None, "detr", "dinov2", "siglip"):
+        remedy = "Use one of detr, dinov2 and siglip, or a function of yours from --code FILE.py"
+        raise UserError(f"features = {features!r} is not known. {remedy}.")
+    is_light = features in ("detr", "dinov2")
+    detector = detector or ("detr" if is_light else _SHIPPED_DETECTOR)
+    sizes = {"detr": DEFAULT_SIZE if is_light else _SHIPPED_SIZE, "owl-vit": DEFAULT_OWL_VIT_SIZE}
+    sizes |= {} if size is None else {detector.partition("+")[0]: size}
+    features = "own" if digests else features or "siglip"
+    recipe = Recipe(features, detector, sizes["detr"], sizes["owl-vit"], (), digests, regions == _FILLED)
+    if refine or overlap is not None or (regions is not None and not recipe.fills_regions):
+        raise UserError(
+            f"regions, overlap and refine are for faster-rcnn, not {detector}, except for regions = {_FILLED} "
+            "with DETR alone and detr or dinov2 features. Leave them out."
+        )
+    return recipe
 
 
 def parse_source(feature_source: str | None) -> AnyRecipe:
@@ -246,7 +269,7 @@ def parse_source(feature_source: str | None) -> AnyRecipe:
 def same_features(first: str | None, second: str | None) -> bool:
     """Whether two sources may be one extractor, whatever found their boxes.
 
-    An unnamed one may be any but DETR, DINOv2 or SigLIP, whose features always carry their name.
+    An unnamed one may be Faster R-CNN. The others of `extract` always carry their name.
     Faster R-CNN at Caffe's size counts as the extractor of the published bottom-up features.
     """
     if not first or not second:
@@ -263,9 +286,10 @@ def extract_command(feature_source: str | None) -> str | None:
     except UserError:
         return None
     words, options = ["reformer-jax", "extract"], recipe.options()
-    usual = recipe_for(options["detector"]).options() | {"detector": "detr", "features": None}
-    for name, value in (options | {"classes": ",".join(recipe.classes)}).items():
-        if value and value != usual.get(name):
+    usual = BottomUpRecipe().options() if isinstance(recipe, BottomUpRecipe) else {}
+    code = "FILE.py" if "own" in recipe.digests else None
+    for name, value in (options | {"classes": ",".join(recipe.classes), "code": code}).items():
+        if value and (name == "detector" or value != usual.get(name)):
             words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
     return shlex.join(words)
 
@@ -283,4 +307,4 @@ def _check_version(feature_source: str) -> None:
         )
 
 
-DEFAULT_SOURCE = str(Recipe())
+DEFAULT_SOURCE = str(Recipe())  # For a model that names no extractor, since it reads no features.

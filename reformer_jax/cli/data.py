@@ -2,10 +2,10 @@
 
 import argparse
 import json
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from reformer_jax.cli import flags
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import NAMES_VARIABLE
 
@@ -76,23 +76,37 @@ if TYPE_CHECKING:
 _DETECTORS = ("detr", "owl-vit", "detr+owl-vit", "faster-rcnn")
 _DETECTOR_OPTIONS = ("size", "features", "detector", "regions", "overlap", "refine", "labels")
 
-_logger = logging.getLogger(__name__)
-
 
 def extract_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("photos", nargs="+", metavar="PHOTOS", help="JPEG, PNG or WebP files, or folders of them")
-    add("--out", required=True, type=Path, metavar="SCENES.jsonl", help="is resumed if it exists")
+    add(
+        "photos",
+        nargs="+",
+        metavar="PHOTOS",
+        help="photographs, or folders, archives or Parquet files of them",
+    )
+    add("--out", required=True, metavar="SCENES.jsonl", help="is resumed if it exists")
     add("--boxes", metavar="F", help="a file of boxes to pool features for, in place of detections")
     add("--sizes", metavar="F", help="image sizes, or the folder of photographs, if --boxes has none")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do part I of N, counting from 0")
     add("--like", metavar="MODEL", help="extract as that model's training data was; may be `pretrained`")
-    add("--detector", choices=_DETECTORS, help="what finds boxes (default: detr)")
+    add(
+        "--detector",
+        choices=_DETECTORS,
+        help="what finds boxes (default: both; detr with detr or dinov2 features)",
+    )
     add("--classes", metavar="A,B", help="what to look for; OWL-ViT finds the names that DETR lacks")
-    add("--features", choices=("detr", "dinov2", "siglip"), help="what describes them (default: detr)")
-    add("--size", type=int, help="resize to about SIZE x SIZE pixels (default: 320, or 576 for owl-vit)")
+    add("--features", metavar="NAME", help="siglip (default), detr, dinov2, or a function from --code")
+    flags.add_code(parser)
+    add("--size", type=int, help="resize to about SIZE x SIZE pixels (default: 384; see the manual)")
     add("--batch-size", type=int, metavar="N", help="default: 1 on a CPU, otherwise 16")
     add("--weights", metavar="FOLDER", help="a local copy of the detector")
+    add(
+        "--precision",
+        choices=("auto", "float32", "bfloat16"),
+        default="auto",
+        help="auto is the quicker on a CPU",
+    )
     about = "The papers' detector. It has its own features, and --size is its short side (default: 600)."
     add = parser.add_argument_group("with --detector faster-rcnn", about).add_argument
     add("--regions", metavar="N|A-B", help="36 (default), 10-100 by confidence, or `paper` for 10-50")
@@ -103,14 +117,16 @@ def extract_flags(parser: argparse.ArgumentParser) -> None:
 
 def run_extract(args: argparse.Namespace) -> int:
     from reformer_jax.formats.joining import read_regions
-    from reformer_jax.formats.photos import find_photos
+    from reformer_jax.formats.photo_files import find_photos
+    from reformer_jax.runtime import devices, files, outputs
     from reformer_jax.runtime.caches import enable_compilation_cache
-    from reformer_jax.runtime.devices import keep_freed_memory
     from reformer_jax.tools.extract import extract
 
-    keep_freed_memory()
+    devices.take_gpus(args.shard[0])
+    devices.keep_freed_memory()
     enable_compilation_cache()
     photos = find_photos(args.photos)
+    outputs.check(files.local_path(args.out), {photo.path for photo in photos})
     boxes = read_regions(args.boxes, args.sizes, by_file_name=True) if args.boxes else None
     detector = _detector(args)
     skipped = extract(detector, photos, args.out, boxes=boxes, shard=args.shard, batch_size=args.batch_size)
@@ -118,13 +134,15 @@ def run_extract(args: argparse.Namespace) -> int:
 
 
 def _detector(args: argparse.Namespace) -> "Detector":
+    from reformer_jax.config_files import named_code
     from reformer_jax.detector import Detector
 
+    code = named_code(args.code)
     chosen = {name: value for name in _DETECTOR_OPTIONS if (value := getattr(args, name)) is not None}
     if not args.like:
-        if not args.features and args.detector != "faster-rcnn":
-            _logger.info("Pooling DETR's features. For the shipped model, stop and add --like pretrained.")
-        return Detector(args.weights, classes=args.classes, **chosen)
+        if args.features not in ("detr", "dinov2", "siglip") and callable(code.get(args.features)):
+            chosen["features"] = code[args.features]
+        return Detector(args.weights, classes=args.classes, precision=args.precision, **chosen)
     if args.labels:
         raise UserError(f"--like takes no --labels. Name that file in {NAMES_VARIABLE}, as for predict.")
     if chosen:

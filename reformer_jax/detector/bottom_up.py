@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import DTypeLike
 from PIL import Image
 
 from reformer_jax.detector.network import compiled, in_groups
@@ -54,8 +55,10 @@ class BottomUp:
 
     takes_batches = False
 
-    def __init__(self, recipe: BottomUpRecipe, weights: Folder, labels: Folder = None) -> None:
-        checkpoint = Checkpoint(FASTER_RCNN, weights)
+    def __init__(
+        self, recipe: BottomUpRecipe, weights: Folder, labels: Folder = None, dtype: DTypeLike = np.float32
+    ) -> None:
+        checkpoint = Checkpoint(FASTER_RCNN, weights, dtype)
         announce_downloads([checkpoint])
         count = len(checkpoint.tensors["roi_heads.box_predictor.cls_score.bias"]) - 1
         names = _class_names(recipe, labels or os.environ.get(NAMES_VARIABLE), checkpoint, count)

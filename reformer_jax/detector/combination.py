@@ -1,4 +1,4 @@
-"""Boxes and labels from DETR, OWL-ViT or both, with features from DETR, DINOv2 or SigLIP."""
+"""Boxes and labels from DETR, OWL-ViT or both, with features from DETR, DINOv2, SigLIP or the user."""
 
 import dataclasses
 import functools
@@ -17,11 +17,13 @@ from reformer_jax.detector.network import Arrays, BatchedNetwork, compiled, in_g
 from reformer_jax.detector.networks import detr, dinov2, owl_vit, siglip
 from reformer_jax.detector.networks.weights import HUB_MODELS, Checkpoint, Folder, announce_downloads
 from reformer_jax.detector.regions import Boxes, Features, Guesses
+from reformer_jax.errors import UserError
 from reformer_jax.feature_source import Recipe
 from reformer_jax.runtime.caches import cached_arrays
 from reformer_jax.scene import Scene
 
 Pixels = dict[str, UInt8[np.ndarray, "_ _ 3"]]  # For each network that runs.
+OwnFeatures = Callable[[Image.Image, Boxes], Features]
 
 _MODULES = {"detr": detr.Detr, "dinov2": dinov2.Dinov2, "siglip": siglip.Siglip, "owl-vit": owl_vit.OwlVit}
 _BOXES_AT_ONCE = 32
@@ -30,13 +32,14 @@ _BOXES_AT_ONCE = 32
 class Combination:
     """Makes scenes with the networks that a recipe names."""
 
-    takes_batches = True
-
-    def __init__(self, recipe: Recipe, weights: Folder) -> None:
+    def __init__(self, recipe: Recipe, weights: Folder, dtype: np.dtype, own: OwnFeatures | None) -> None:
+        self._own, self.takes_batches = own, own is None  # Its photographs wait at their full size.
         if recipe.detector == "detr" and not {*recipe.classes} <= {*split_classes(COCO)}:
             recipe = dataclasses.replace(recipe, detector="detr+owl-vit")
         folders = dict.fromkeys(recipe.networks) | {recipe.detectors[0]: weights}
-        self.checkpoints = {name: Checkpoint(HUB_MODELS[name], folder) for name, folder in folders.items()}
+        self.checkpoints = {
+            name: Checkpoint(HUB_MODELS[name], folder, dtype) for name, folder in folders.items()
+        }
         announce_downloads(self.checkpoints.values())
         with ThreadPoolExecutor() as threads:  # Reading releases the interpreter's lock.
             self._networks = dict(zip(folders, threads.map(_network, self.checkpoints.values()), strict=True))
@@ -47,9 +50,10 @@ class Combination:
 
     def prepare(self, image: Image.Image, detects: bool) -> Pixels:
         """Stretched and not padded, so that nothing depends on the rest of a batch."""
+        sizes = {name: self._input_size(name, image) for name in self._running(detects)}
+        sizes |= {"own": image.size} if self._own else {}
         return {
-            name: np.asarray(image.resize(self._input_size(name, image), Image.Resampling.BICUBIC))
-            for name in self._running(detects)
+            name: np.asarray(image.resize(size, Image.Resampling.BICUBIC)) for name, size in sizes.items()
         }
 
     def _input_size(self, name: str, image: Image.Image) -> tuple[int, int]:
@@ -60,13 +64,17 @@ class Combination:
             name: self._networks[name]([pixels[name] for _, pixels in prepared], batch_size)
             for name in self._running(detects)
         }
-        for scene, _ in prepared:
+        for scene, pixels in prepared:
             outputs = {name: next(each) for name, each in running.items()}
             boxed = self._with_detections(scene, outputs) if detects else scene
-            yield self._with_features(boxed, outputs[self.recipe.features])
+            yield self._with_features(boxed, (pixels["own"],) if self._own else outputs[self.recipe.features])
 
     def _running(self, detects: bool) -> list[str]:
-        return list(dict.fromkeys([*(self._classes if detects else ()), self.recipe.features]))
+        return [
+            name
+            for name in self._networks
+            if name == self.recipe.features or (detects and name in self._classes)
+        ]
 
     def _with_detections(self, scene: Scene, outputs: dict[str, Arrays]) -> Scene:
         guesses = [
@@ -87,11 +95,14 @@ class Combination:
 
     def _with_features(self, scene: Scene, outputs: Arrays) -> Scene:
         scene = with_views(scene) if self.recipe.features == "siglip" else scene
-        features = self._features(outputs, scene.boxes / ([scene.width, scene.height] * 2)).astype(np.float16)
+        features = self._features(outputs, scene.boxes / ([scene.width, scene.height] * 2))
+        features = features if self._own else features.astype(np.float16)
         truth = scene.truth and self._with_features(scene.truth, outputs)
         return scene.replace(features=features, feature_source=str(self.recipe), truth=truth)
 
     def _features(self, outputs: Arrays, boxes: Boxes) -> Features:
+        if self._own:
+            return _own_features(self._own, Image.fromarray(outputs[0]), boxes)
         if self.recipe.features == "detr":
             return regions.pool_features(outputs[0], boxes)
         if self.recipe.features == "dinov2":
@@ -112,7 +123,8 @@ class Combination:
     @functools.cached_property
     def _class_embeddings(self) -> Float[np.ndarray, "classes embedding"]:
         prompts = [f"a photo of a {name}" for name in self._classes["owl-vit"]]
-        return embed_prompts(self.checkpoints["owl-vit"], prompts)
+        in_float32 = Checkpoint(HUB_MODELS["owl-vit"], self.checkpoints["owl-vit"].folder)
+        return embed_prompts(in_float32, prompts)
 
 
 def _network(checkpoint: Checkpoint) -> BatchedNetwork:
@@ -143,6 +155,18 @@ def _owl_vit_guesses(outputs: Arrays, classes: Sequence[str], class_embeddings: 
     best, floors = logits.argmax(1), [BEYOND_COCO.get(name, OWL_VIT_FLOOR) for name in classes]
     scores = expit(logits.max(1) - logit(floors)[best] + logit(regions.FLOOR))
     return regions.without_nested(Guesses(boxes.clip(0, 1), np.array(classes)[best], scores))
+
+
+def _own_features(function: OwnFeatures, photo: Image.Image, boxes: Boxes) -> Features:
+    """The function is never asked about no box, or about one without a pixel of the photograph."""
+    size = np.array(photo.size)
+    pixels = (boxes if len(boxes) else WHOLE_IMAGE[None]) * np.tile(size, 2)
+    starts = pixels[:, :2].clip(0, size - 1)
+    features = np.asarray(function(photo, np.hstack([starts, pixels[:, 2:].clip(starts + 1, size)])))
+    if features.ndim != 2 or len(features) != len(pixels):
+        problem = f"{function.__name__} gave the shape {features.shape} for {len(pixels)} boxes"
+        raise UserError(f"{problem}. Return a row of numbers for each box.")
+    return features[: len(boxes)]
 
 
 def embed_prompts(checkpoint: Checkpoint, prompts: list[str]) -> Float[np.ndarray, "prompts embedding"]:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Self
 
@@ -13,11 +13,12 @@ import numpy as np
 
 from reformer_jax.detector.bottom_up import BottomUp
 from reformer_jax.detector.classes import split_classes
-from reformer_jax.detector.combination import Combination
+from reformer_jax.detector.combination import Combination, OwnFeatures
 from reformer_jax.detector.networks.weights import Folder
 from reformer_jax.errors import UserError
-from reformer_jax.feature_source import BOTTOM_UP, AnyRecipe, Features, Recipe, parse_source, recipe_for
-from reformer_jax.formats.photos import Photo, photo_id, read_photo
+from reformer_jax.feature_source import BOTTOM_UP, AnyRecipe, Recipe, parse_source, recipe_for
+from reformer_jax.formats.photos import Photo, PhotoFile, photo_id, read_photo
+from reformer_jax.runtime import devices
 from reformer_jax.scene import Scene
 
 OnError = Callable[[UserError], object] | None
@@ -36,17 +37,19 @@ class Detector:
     Args:
         weights: A folder with the files of the detector, or of the first of two. By default each network is
             that of its environment variable, or else the model hub's.
-        size: That detector resizes photographs to about `size` squared pixels: 320, or 576 for OWL-ViT.
-            For Faster R-CNN it is the short side, 600.
-        features: "detr", the default, pools 2,048 numbers a box from DETR's own ResNet; "dinov2" and
-            "siglip" pool 768. Faster R-CNN has features of its own.
-        detector: "detr", "owl-vit", "faster-rcnn", or "detr+owl-vit", where OWL-ViT adds what DETR lacks.
+        size: That detector resizes photographs to about `size` squared pixels: DETR to 384, or to 320 with
+            detr or dinov2 features, and OWL-ViT to 576. For Faster R-CNN it is the short side, 600.
+        features: "siglip", the default, and "dinov2" pool 768 numbers a box, and "detr" 2,048. A function of
+            yours gets the upright picture and boxes in its pixels, and returns a row for each box.
+        detector: "detr", "owl-vit", "faster-rcnn", or "detr+owl-vit", where OWL-ViT adds what DETR lacks. That
+            is the default, except with detr or dinov2 features. Faster R-CNN has features of its own.
         classes: What to look for. Names that DETR does not know bring in OWL-ViT.
         regions: How many boxes Faster R-CNN keeps: a count such as 36, the default, a range such as
-            "10-100", or "paper" for ReFormer's "10-50".
+            "10-100", or "paper" for ReFormer's "10-50". With "10-50", DETR fills up with doubtful boxes.
         overlap: Faster R-CNN suppresses a box that overlaps a better one by more than this, 0.3.
         refine: Whether Faster R-CNN's box head moves the boxes, which then suppress across classes.
         labels: The file that names Faster R-CNN's classes.
+        precision: Of the products: "float32", "bfloat16", or "auto" for bfloat16 on a CPU that has it.
     """
 
     def __init__(
@@ -54,28 +57,42 @@ class Detector:
         weights: Folder = None,
         *,
         size: int | None = None,
-        features: Features | None = None,
-        detector: str = "detr",
+        features: str | OwnFeatures | None = None,
+        detector: str | None = None,
         classes: Classes = None,
         regions: int | str | None = None,
         overlap: float | None = None,
         refine: bool | None = None,
         labels: Folder = None,
+        precision: str = "auto",
     ) -> None:
         if labels is not None and detector != "faster-rcnn":
-            raise UserError(f"labels are for faster-rcnn, not {detector}. Leave them out.")
-        self._open(recipe_for(detector, features, size, regions, overlap, refine), weights, classes, labels)
+            raise UserError("labels are for faster-rcnn alone. Leave them out.")
+        recipe = recipe_for(detector, features, size, regions, overlap, refine)
+        self._open(recipe, weights, classes, precision, features if callable(features) else None, labels)
 
     @classmethod
     def from_source(
-        cls, feature_source: str | None, weights: Folder = None, *, classes: Classes = None
+        cls,
+        feature_source: str | None,
+        weights: Folder = None,
+        *,
+        classes: Classes = None,
+        precision: str = "auto",
+        code: Mapping[str, Any] | None = None,
     ) -> Self:
         """The detector that made the features of that name, or a `UserError` that says why there is none.
 
-        For "bottom-up" that is Faster R-CNN, with 36 regions.
+        For "bottom-up" that is Faster R-CNN, with 36 regions. `code` has the user's functions, by name.
         """
         recipe, detector = parse_source(feature_source), cls.__new__(cls)
-        detector._open(recipe, weights, classes)
+        own = (code or {}).get(recipe.digests.get("own", ""))
+        if "own" in recipe.digests and not callable(own):
+            raise UserError(
+                f"these features come from a function, {recipe.digests['own']}, and a model folder holds no code. "
+                "Name a Python file that you trust and that defines it: --code FILE.py, or load(..., code=FILE)."
+            )
+        detector._open(recipe, weights, classes, precision, own)
         for name, file in detector._networks.checkpoints.items():
             if file.digest != recipe.digests.get(name, file.digest):
                 raise UserError(
@@ -90,11 +107,27 @@ class Detector:
             )
         return detector
 
-    def _open(self, recipe: AnyRecipe, weights: Folder, classes: Classes, labels: Folder = None) -> None:
+    def _open(
+        self,
+        recipe: AnyRecipe,
+        weights: Folder,
+        classes: Classes,
+        precision: str,
+        own: OwnFeatures | None,
+        labels: Folder = None,
+    ) -> None:
         if classes is not None:
             recipe = dataclasses.replace(recipe, classes=split_classes(classes))
+        if precision == "auto":
+            # Doubtful boxes nearly tie, so that rounding would choose others than a model was trained on.
+            is_sturdy = isinstance(recipe, Recipe) and not recipe.fills_regions
+            is_quicker = jax.default_backend() == "cpu" and devices.cpu_has_bfloat16()
+            precision = "bfloat16" if is_sturdy and is_quicker else "float32"
+        dtype = devices.matmul_dtype(precision)
         self._networks = (
-            Combination(recipe, weights) if isinstance(recipe, Recipe) else BottomUp(recipe, weights, labels)
+            Combination(recipe, weights, dtype, own)
+            if isinstance(recipe, Recipe)
+            else BottomUp(recipe, weights, labels, dtype)
         )
 
     @property
@@ -134,7 +167,7 @@ class Detector:
 
         def start_reading(position: int, photo: Photo, scene: Scene | None) -> Future:
             reading = readers.submit(self._read, position, photo, scene, detects)
-            if not isinstance(photo, str | os.PathLike):
+            if not isinstance(photo, PhotoFile | str | os.PathLike):
                 wait([reading])  # The caller may close or overwrite this picture to make the next.
             return reading
 

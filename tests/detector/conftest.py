@@ -25,7 +25,7 @@ def tiny_networks(tiny_weights, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def detector(tiny_weights):
-    return Detector(tiny_weights, size=64)
+    return Detector(tiny_weights, size=64, features="detr", regions="10-50")
 
 
 @pytest.fixture(scope="session")

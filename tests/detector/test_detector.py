@@ -27,6 +27,35 @@ def test_scene_has_the_whole_image_then_detections(detector, size):
     assert ((scene.boxes >= 0) & (scene.boxes <= size * 2)).all()
 
 
+@pytest.mark.parametrize("features", ["detr", "dinov2", None])
+def test_only_a_request_or_an_older_source_brings_doubtful_boxes(
+    tiny_networks, tiny_dinov2_weights, features
+):
+    made = Detector(size=64, features=features, detector="detr")
+    assert min(next(Detector.from_source(made.feature_source).detect([picture()])).scores) >= 0.7
+    if features:
+        older = Detector.from_source(made.feature_source.partition(";")[0])
+        (scene,) = older.detect([picture()])
+        assert len(scene.boxes) >= 10 and min(scene.scores) < 0.5 and ";" not in scene.feature_source
+        exact = Detector(size=64, features=features, regions="10-50", precision="float32")
+        np.testing.assert_array_equal(scene.features, next(exact.detect([picture()])).features)
+
+
+@pytest.mark.parametrize("features", ["detr", "siglip"])
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_auto_is_bfloat16_where_the_processor_has_it(tiny_networks, monkeypatch, features, has_bfloat16):
+    monkeypatch.setattr("reformer_jax.runtime.devices.cpu_has_bfloat16", lambda: has_bfloat16)
+    pair = (picture(), Scene(id=0, width=96, height=64, boxes=[[10, 5, 55, 40]]))
+    auto, exact = (
+        next(
+            Detector(size=64, features=features, detector="detr", precision=name).pool([pair])
+        ).features.astype(float)
+        for name in ("auto", "float32")
+    )
+    error = np.linalg.norm(auto - exact) / np.linalg.norm(exact)
+    assert 0 < error < 0.03 if has_bfloat16 else error == 0
+
+
 @pytest.mark.parametrize("count", [0, 6, 9, 50])
 def test_batching_changes_neither_order_nor_features(detector, count):
     photos = [picture(seed, *((96, 64) if seed % 3 else (64, 64))) for seed in range(count)]
@@ -121,7 +150,9 @@ def test_every_shape_lands_in_one_of_five_buckets(width, height):
 def test_version_1_of_the_recipe_never_changes(tiny_weights, tiny_dinov2_weights, features, recorded):
     """Stored models were trained on its features. Other resizing or pooling needs a new version."""
     boxed = Scene(id=0, width=96, height=64, boxes=[[10, 5, 55, 40]])
-    (scene,) = Detector(tiny_weights, size=64, features=features).pool([(picture(), boxed)])
+    (scene,) = Detector(tiny_weights, size=64, features=features, precision="float32").pool(
+        [(picture(), boxed)]
+    )
     (feature,) = scene.features
     assert "/v1/" in scene.feature_source
     np.testing.assert_allclose(feature[:: len(feature) // 6], recorded, atol=5e-3)

@@ -38,7 +38,7 @@ def summary(checkpoint):
 
 @pytest.fixture
 def with_dinov2(tiny_weights, tiny_dinov2_weights):
-    return Detector(tiny_weights, size=64, features="dinov2")
+    return Detector(tiny_weights, size=64, features="dinov2", regions="10-50")
 
 
 def test_tiny_weights_match_transformers():

@@ -1,13 +1,18 @@
+import contextlib
 import json
 import logging
 import shutil
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from reformer_jax import Scene, UserError, cli
-from reformer_jax.detector import Detector
+from reformer_jax.detector import Detector, pipeline
 from reformer_jax.feature_source import extract_command
+from reformer_jax.formats.photos import read_photo
 from reformer_jax.formats.scene_file import read_scenes, write_scenes
 from reformer_jax.runtime import caches, outputs
 from reformer_jax.tools.extract import extract
@@ -35,7 +40,8 @@ def command(tiny_weights, out, monkeypatch):
         logger = logging.getLogger("reformer_jax")
         monkeypatch.setattr(logger, name, getattr(logger, name))
     fixed = ["--out", out, "--weights", tiny_weights, "--size", 64, "--batch-size", 1]
-    return lambda *arguments: cli.main(["extract", *map(str, [*arguments, *fixed])])
+    chosen = ["--features", "detr", "--regions", "10-50"]
+    return lambda *arguments: cli.main(["extract", *map(str, [*chosen, *arguments, *fixed])])
 
 
 def contents(path):
@@ -79,15 +85,16 @@ def test_true_boxes_beside_detections_get_features_too(detector, photos, out):
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.999, 1])
-def test_run_stopped_at_any_byte_resumes_to_the_same_file(detector, photos, out, share):
+def test_run_stopped_at_any_byte_resumes_to_the_same_file(detector, photos, out, share, monkeypatch):
     extract(detector, photos, out, batch_size=1)
     whole, expected = out.read_bytes(), contents(out)
     kept = whole[: int(len(whole) * share)]
     out.write_bytes(kept)
-    for finished in photos[: kept.count(b"\n")]:
-        finished.write_text("reading this again would fail")
+    read = []
+    monkeypatch.setattr(pipeline, "read_photo", lambda photo: read.append(photo) or read_photo(photo))
     assert extract(detector, photos, out, batch_size=1) == []
     assert (out.read_bytes(), contents(out)) == (whole, expected)
+    assert len(read) == len(photos) - kept.count(b"}")
 
 
 def test_shards_cover_each_photo_once_in_any_order_and_can_be_joined(detector, photos, tmp_path):
@@ -114,8 +121,8 @@ def test_resuming_with_other_settings_is_refused(detector, tiny_weights, photos,
     for boxes in (None, [boxed(0, boxes=[[1, 2, 3, 4]])]):
         with pytest.raises(UserError, match="with other boxes"):
             extract(detector, photos, out, boxes=boxes)
-    with pytest.raises(UserError, match=r"size=64.*size=96"):
-        extract(Detector(tiny_weights, size=96), photos, out)
+    with pytest.raises(UserError, match=r"size=64.*size=96.*--size 64 --regions 10-50"):
+        extract(Detector(tiny_weights, size=96, features="detr"), photos, out)
     assert len(contents(out)) == 1
 
 
@@ -138,8 +145,8 @@ def test_unwritable_output_is_named(detector, photos):
 
 
 def test_ambiguous_ids_are_refused_before_anything_is_written(detector, photos, out, tmp_path):
+    picture().save(tmp_path / "0.jpg")
     for more, boxes, reason in [
-        ([tmp_path / "0.png"], None, "would both get the id"),
         ([tmp_path / "0.jpg"], [boxed(0)], "may be"),
         ([], [boxed(0), boxed("0.png")], "given twice"),
         ([], [boxed("other")], "Use file names as ids"),
@@ -154,10 +161,67 @@ def test_features_option_is_recorded_and_never_mixed(command, photos, out, tiny_
     assert command(photos[1]) == 2
     (scene,) = read_scenes(out)
     assert "/dinov2=" in scene.feature_source
-    assert extract_command(scene.feature_source) == "reformer-jax extract --features dinov2 --size 64"
+    assert "--features dinov2 --detector detr --size 64 --regions 10-50" in extract_command(
+        scene.feature_source
+    )
 
 
-@pytest.mark.parametrize(("options", "reminded"), [([], True), (["--features", "detr"], False)])
-def test_unchosen_features_bring_a_reminder_of_the_shipped_models(command, photos, capsys, options, reminded):
-    assert command(photos[0], *options) == 0
-    assert ("--like pretrained" in capsys.readouterr().err) == reminded
+@pytest.fixture
+def trips(tmp_path):
+    for seed, trip in enumerate(["may", "june"]):
+        (tmp_path / "trips" / trip).mkdir(parents=True)
+        picture(seed).save(tmp_path / "trips" / trip / "1.png")
+    return [tmp_path / "trips/may", tmp_path / "trips/june"]
+
+
+def test_another_photograph_of_a_finished_name_is_refused(detector, trips, out):
+    extract(detector, trips[:1], out)
+    before = out.read_bytes()
+    for folders in (trips[1:], trips):
+        with pytest.raises(UserError, match=r"another photograph than .*june/1\.png"):
+            extract(detector, folders, out)
+    assert extract(detector, [shutil.move(trips[0], out.parent / "moved")], out) == []
+    assert out.read_bytes() == before
+
+
+def test_a_file_without_digests_is_resumed_and_compared_by_size(detector, trips, photos, out):
+    extract(detector, trips[:1], out)
+    out.write_text(json.dumps({k: v for k, v in json.loads(out.read_text()).items() if k != "photo_digest"}))
+    extract(detector, [trips[0], photos[0]], out)
+    assert [scene.id for scene in read_scenes(out)] == ["1.png", "0.png"]
+    picture(0, 64, 96).save(trips[0] / "1.png")
+    with pytest.raises(UserError, match="another photograph"):
+        extract(detector, trips[:1], out)
+
+
+def test_boxes_find_their_photograph_by_its_path(detector, trips, out):
+    given = [boxed("images/june/1.png"), boxed("trips\\may\\1.png")]
+    extract(detector, trips, out, boxes=given)
+    expected = detector.pool(zip([picture(1), picture(0)], given, strict=True))
+    for found, scene in zip(read_scenes(out), expected, strict=True):
+        np.testing.assert_array_equal(found.features, scene.features)
+
+
+def test_a_renamed_file_keeps_its_features(detector, trips, out):
+    extract(detector, trips[:1], out)
+    before = contents(renamed := out.rename(out.with_name("may.jsonl")))
+    extract(detector, trips[1:], out)
+    assert contents(renamed) == before != contents(out)
+
+
+def test_a_run_that_wakes_after_its_successor_adds_nothing(detector, photos, out, monkeypatch):
+    @contextlib.contextmanager
+    def lapsed(path):
+        with tempfile.TemporaryDirectory(dir=photos[0].parents[1]) as stage:
+            yield Path(stage)
+
+    def suspended(todo, **options):
+        for position, scene in enumerate(detector.detect(todo, **options)):
+            if position == 2:
+                extract(detector, photos[:5], out)
+            yield scene
+
+    out.parent.mkdir()
+    monkeypatch.setattr(outputs, "claimed", lapsed)
+    extract(SimpleNamespace(detect=suspended, feature_source=detector.feature_source), photos, out)
+    assert [scene.id for scene in read_scenes(out)] == [photo.name for photo in photos[:5]]

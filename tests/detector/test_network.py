@@ -3,6 +3,7 @@ import json
 import shutil
 
 import huggingface_hub
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -11,7 +12,8 @@ from reformer_jax import UserError
 from reformer_jax.detector import Detector
 from reformer_jax.detector.network import BatchedNetwork
 from reformer_jax.detector.networks.detr import Detr, class_names
-from reformer_jax.detector.networks.weights import DETR, Checkpoint
+from reformer_jax.detector.networks.resnet import FoldedConv
+from reformer_jax.detector.networks.weights import DETR, Checkpoint, Tensors
 from reformer_jax.feature_source import DEFAULT_SOURCE
 from tests.detector import tiny_detr
 
@@ -48,6 +50,19 @@ def test_tiny_weights_match_transformers(tiny_weights):
 def test_real_weights_match_transformers(real_detr):
     assert DEFAULT_SOURCE.endswith(real_detr.digest)
     np.testing.assert_allclose(summary(real_detr), REAL_BY_TRANSFORMERS, atol=1e-4)
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
+def test_a_convolution_as_a_product_equals_the_plain_one(stride, dilation):
+    random = np.random.default_rng(0)  # Small integers are exact in bfloat16.
+    state = {"weight": random.integers(-4, 5, (3, 128, 3, 3)), "bias": np.arange(3)}
+    x = jnp.asarray(random.integers(-4, 5, (2, 7, 6, 128)), jnp.float32)
+    plain, product = (
+        FoldedConv(Tensors(state, state.get, Checkpoint(DETR, ".", dtype)), None, stride, dilation)
+        for dtype in (jnp.float32, jnp.bfloat16)
+    )
+    assert product.is_product and not plain.is_product
+    np.testing.assert_array_equal(product(x), plain(x))
 
 
 def test_environment_names_the_folder_unless_an_argument_does(tiny_weights, tmp_path, monkeypatch):
@@ -94,7 +109,7 @@ def test_missing_or_damaged_file_is_named(copy, name, content):
     if content is not None:
         (copy / name).write_bytes(content)
     with pytest.raises(UserError, match=f"{name}.*{DETR.variable}"):
-        Detector(copy)
+        Detector(copy, features="detr")
 
 
 def test_missing_tensor_is_named(copy):
@@ -102,7 +117,7 @@ def test_missing_tensor_is_named(copy):
     del tensors["model.decoder.layers.1.fc2.bias"]
     safetensors.numpy.save_file(tensors, copy / "model.safetensors")
     with pytest.raises(UserError, match=r"no tensor model\.decoder\.layers\.1\.fc2\.bias"):
-        Detector(copy)
+        Detector(copy, features="detr")
 
 
 @pytest.mark.parametrize(
@@ -113,4 +128,4 @@ def test_variant_with_the_same_tensors_is_refused(copy, change, reason):
     config = json.loads((copy / "config.json").read_text())
     (copy / "config.json").write_text(json.dumps(config | change))
     with pytest.raises(UserError, match=reason):
-        Detector(copy)
+        Detector(copy, features="detr")

@@ -53,7 +53,7 @@ def test_real_weights_match_transformers():
 
 @pytest.mark.parametrize(("classes", "needs_owl"), [("dog", False), (["dog", "Red  Panda"], True)])
 def test_only_named_classes_are_found_and_the_source_keeps_them(tiny_networks, classes, needs_owl):
-    detector = Detector(size=64, classes=classes)
+    detector = Detector(size=64, features="detr", classes=classes)
     assert ("owl-vit" in detector.feature_source) == needs_owl
     (scene,) = Detector.from_source(detector.feature_source).detect([picture()])
     assert scene.feature_source == detector.feature_source

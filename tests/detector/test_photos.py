@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from reformer_jax import UserError
-from reformer_jax.formats.photos import find_photos, is_photo, read_photo
+from reformer_jax.formats.photos import is_photo, photo_size, read_photo
 from tests.detector.tiny_detr import picture
 
 FORMATS = ["JPEG", "PNG", "WEBP"]
@@ -45,11 +45,13 @@ def read(tmp_path_factory):
     ("kind", "mode"),
     [("JPEG", mode) for mode in ("RGB", "L", "CMYK")]
     + [("PNG", mode) for mode in ("RGB", "RGBA", "L", "LA", "P")]
-    + [("WEBP", "RGB")],
+    + [("WEBP", "RGB"), ("TIFF", "RGB"), ("TIFF", "CMYK"), ("BMP", "RGB"), ("GIF", "P")],
 )
 def test_every_mode_keeps_its_colours(read, kind, mode):
     image = picture().quantize() if mode == "P" else picture().convert(mode)
-    found = read(encoded(image, kind, quality=100, subsampling=0, lossless=True))
+    found = read(
+        encoded(image, kind, **{"JPEG": {"quality": 100, "subsampling": 0}}.get(kind, {"lossless": True}))
+    )
     assert found.mode == "RGB"
     assert np.abs(np.asarray(found, int) - (GREY[..., None] if mode[0] == "L" else RGB)).max() <= 3
 
@@ -114,7 +116,7 @@ def test_what_is_no_picture_is_refused(bad):
         read_photo(bad)
 
 
-@pytest.mark.parametrize("kind", [*FORMATS, "TIFF"])
+@pytest.mark.parametrize("kind", [*FORMATS, "TIFF", "GIF", "BMP", "AVIF", "HEIF"])
 @pytest.mark.parametrize("share", [0, 0.1, 0.7])
 def test_cut_off_file_is_named(read, kind, share):
     content = encoded(picture(), kind)
@@ -123,10 +125,10 @@ def test_cut_off_file_is_named(read, kind, share):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", [*FORMATS, "AVIF", "HEIF"])
 @given(st.lists(st.tuples(st.integers(0, 150), st.integers(0, 255)), min_size=1, max_size=4))
 def test_changed_bytes_raise_nothing_but_user_errors(read, kind, changes):
-    content = bytearray(encoded(picture(), kind, exif=oriented(6)))
+    content = bytearray(encoded(picture(), kind, exif=oriented(6).tobytes()))
     for position, value in changes:
         content[position] = value
     with contextlib.suppress(UserError):
@@ -134,16 +136,20 @@ def test_changed_bytes_raise_nothing_but_user_errors(read, kind, changes):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("side", [11_000, 60_000])
+@pytest.mark.parametrize("side", [16_000, 60_000])
 def test_pixel_limit_is_applied_to_the_header(read, side):
     content = encoded(picture(), "PNG")
     header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
-    with pytest.raises(UserError, match="more than 120 million pixels"):
+    with pytest.raises(UserError, match="more than 250 million pixels"):
         read(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
 
 
-def test_50_megapixels(read):
-    assert read(encoded(Image.new("L", (8660, 5774)), "JPEG")).size == (8660, 5774)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF"])
+def test_200_megapixels_are_read_and_pillows_limit_stays(read, kind):
+    limit, options = Image.MAX_IMAGE_PIXELS, {"compression": "packbits"}
+    assert read(encoded(Image.new("L", (16320, 12240)), kind, **options)).size == (16320, 12240)
+    assert limit == Image.MAX_IMAGE_PIXELS
 
 
 def test_photos_are_known_by_content(tmp_path):
@@ -154,19 +160,40 @@ def test_photos_are_known_by_content(tmp_path):
     assert not any(map(is_photo, [tmp_path / "sound.jpg", tmp_path, tmp_path / "absent.jpg"]))
 
 
-def test_folders_expand_in_order_with_each_photo_once(tmp_path):
-    for name in ("b.JPG", "a/no_suffix", "a/._b.jpg", ".cache/c.png"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        picture().save(tmp_path / name, "PNG")
-    (tmp_path / "damaged.png").touch()
-    (tmp_path / "notes.txt").write_text("no picture")
-    (tmp_path / "a/loop").symlink_to(tmp_path)
-    found = find_photos([tmp_path, tmp_path / "b.JPG"])
-    assert found == [tmp_path / name for name in ("a/no_suffix", "b.JPG", "damaged.png")]
+def test_a_raw_file_is_not_taken_for_its_preview(tmp_path):
+    picture().save(tmp_path / "a.dng", "TIFF")
+    with pytest.raises(UserError, match="raw file"):
+        read_photo(tmp_path / "a.dng")
 
 
-def test_empty_folder_and_missing_path_are_refused(tmp_path):
-    with pytest.raises(UserError, match="holds no photographs"):
-        find_photos([tmp_path])
-    with pytest.raises(UserError, match="absent does not exist"):
-        find_photos([tmp_path / "absent"])
+def linear_profile():
+    """sRGB's primaries, with levels in proportion to light."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    start = profile.index(b"para")
+    return profile[:start] + b"curv" + bytes(8) + profile[start + 12 :]
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("PNG", "RGB"), ("PNG", "RGBA"), ("PNG", "P"), ("TIFF", "RGB"), ("WEBP", "RGB")]
+)
+def test_a_colour_profile_is_applied_once(read, kind, mode):
+    image = picture().quantize() if mode == "P" else picture().convert(mode)
+    light = np.asarray(image.convert("RGB")) / 255
+    expected = 255 * np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+    found = read(encoded(image, kind, icc_profile=linear_profile(), lossless=True))
+    np.testing.assert_allclose(read_photo(found), expected, atol=2)
+
+
+def test_srgb_and_a_damaged_profile_change_nothing(read):
+    for profile in (ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), b"nonsense"):
+        np.testing.assert_array_equal(read(encoded(picture(), "PNG", icc_profile=profile)), RGB)
+
+
+@pytest.mark.parametrize("kind", [*FORMATS, "TIFF", "AVIF", "HEIF"])
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_the_size_is_that_of_the_upright_picture(tmp_path, kind, orientation):
+    picture().save(path := tmp_path / "a", kind, exif=oriented(orientation).tobytes())
+    expected = picture().rotate({1: 0, 3: 180, 6: -90}[orientation], expand=True)
+    assert photo_size(path) == expected.size
+    assert np.abs(np.asarray(read_photo(path), int) - expected).mean() < 8
+    assert kind == "HEIF" or photo_size(path, upright=False) == (96, 64)  # Its decoder does the turning.

@@ -10,7 +10,7 @@ from reformer_jax.boxes import iou
 from reformer_jax.detector import Detector
 from reformer_jax.formats.joining import read_regions
 from reformer_jax.formats.parsing.ids import image_key
-from reformer_jax.formats.photos import find_photos
+from reformer_jax.formats.photo_files import find_photos
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ def pairs(tmp_path_factory):
         pytest.skip(f"needs a TSV of 36 regions an image in {_ROWS}, and its photographs in {_PHOTOS}")
     numbers = tmp_path_factory.mktemp("classes") / "numbers.txt"
     numbers.write_text("\n".join(map(str, range(1600))))
-    photos = {image_key(photo.name): photo for photo in find_photos([os.environ[_PHOTOS]])}
+    photos = {image_key(photo.id): photo for photo in find_photos([os.environ[_PHOTOS]])}
     rows = (row for row in read_regions(os.environ[_ROWS], labels=numbers) if image_key(row.id) in photos)
     found = [(photos[image_key(row.id)], row) for row in itertools.islice(rows, 10)]
     assert found, "no row has a photograph"

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from reformer_jax.detector import Detector
-from reformer_jax.formats.photos import find_photos, read_photo
+from reformer_jax.formats.photo_files import find_photos
+from reformer_jax.formats.photos import read_photo
 
 pytestmark = pytest.mark.usefixtures("real_detr")
 
@@ -37,7 +38,7 @@ def test_labelled_boxes_are_found(real_data, photos, count, size):
     coco = json.loads((real_data / "coco_val2017/instances_val2017.json").read_text())
     names = {category["id"]: category["name"] for category in coco["categories"]}
     large, every, sure = [], [], []
-    for scene in Detector(size=size).detect(photos[:count], batch_size=1):
+    for scene in Detector(size=size, features="detr", regions="10-50").detect(photos[:count], batch_size=1):
         assert scene.features.shape[1] == 2048
         right = np.zeros(len(scene.boxes), bool)
         for true in (each for each in coco["annotations"] if each["image_id"] == int(scene.id[:-4])):
@@ -62,7 +63,7 @@ def test_small_soft_copies_give_nearly_the_same_features(photos, real_dinov2, fe
         size = [round(side * 224 / min(image.size)) for side in image.size]
         return image.resize((224, 224), Image.Resampling.BILINEAR).resize(size)
 
-    detector = Detector(features=features)
+    detector = Detector(features=features, regions="10-50")
     sharp = list(detector.detect(photos, batch_size=1))
     soft = list(detector.pool(zip(map(soft_copy, photos), sharp, strict=True), batch_size=1))
     regions = np.hstack(

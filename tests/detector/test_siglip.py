@@ -31,7 +31,7 @@ pytestmark = pytest.mark.usefixtures("tiny_networks")
 
 
 def pooled(scene):
-    return next(Detector(size=64, features="siglip").pool([(picture(), scene)]))
+    return next(Detector(size=64, detector="detr", precision="float32").pool([(picture(), scene)]))
 
 
 def test_tiny_weights_match_transformers():
@@ -68,7 +68,7 @@ def test_features_mix_whatever_found_the_boxes(tmp_path, monkeypatch):
 
 
 def test_extract_like_a_model_gives_what_it_sees_of_a_photograph(tiny_run, tmp_path, capsys):
-    source = Detector(size=64, features="siglip", detector="detr+owl-vit").feature_source
+    source = Detector(size=64).feature_source
     assert (
         extract_command(source) == "reformer-jax extract --features siglip --detector detr+owl-vit --size 64"
     )

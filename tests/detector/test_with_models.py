@@ -7,8 +7,9 @@ import pytest
 from reformer_jax import UserError, load
 from reformer_jax.detector import Detector
 from reformer_jax.detector.networks.weights import DETR, DINOV2, FASTER_RCNN
+from reformer_jax.feature_source import parse_source, recipe_for
 from reformer_jax.formats.parsing.report import MAX_BOXES
-from reformer_jax.inference.folder import load_model, save_model
+from reformer_jax.inference.folder import load_model, read_card, save_model
 from reformer_jax.inference.photographs import detector_for
 from tests import tiny
 from tests.detector import random_faster_rcnn, tiny_dinov2
@@ -61,9 +62,14 @@ def test_the_shipped_model_names_the_options_that_make_its_features(detector):
         load().describe(next(detector.detect([picture()])))
 
 
+def test_the_default_recipe_is_the_shipped_models():
+    shipped = parse_source(read_card("pretrained").feature_source)
+    assert dataclasses.replace(shipped, digests={}) == recipe_for()
+
+
 def test_the_flickr8k_model_was_trained_on_the_hubs_weights(real_detr, real_dinov2):
     source = load_model("flickr8k")[0].feature_source
-    assert source == Detector(features="dinov2").feature_source
+    assert source == Detector(features="dinov2", regions="10-50").feature_source
 
 
 def test_an_imported_model_gets_the_bottom_up_detector_and_says_so(monkeypatch, said):

@@ -31,15 +31,25 @@ def corners(boxes: Float[Array, "*batch 4"]) -> Float[Array, "*batch 4"]:
     return jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
 
 
+def product(
+    x: Float[Array, "*batch inputs"], kernel: Float[Array, "outputs inputs"]
+) -> Float[Array, "*batch outputs"]:
+    """In the kernel's type. A CPU uses its bfloat16 instructions only for two matrices and a float32 result."""
+    rows = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
+    return jnp.einsum("mi,oi->mo", rows, kernel, preferred_element_type=jnp.float32).reshape(
+        *x.shape[:-1], -1
+    )
+
+
 class Linear(nnx.Module):
     def __init__(self, tensors: Tensors, bias: bool = True) -> None:
         weight = tensors["weight"]
         # Kept as stored, outputs first: transposing would copy the whole network at every start.
-        self.kernel = nnx.Param(weight.reshape(len(weight), -1))
+        self.kernel = nnx.Param(weight.reshape(len(weight), -1).astype(tensors.checkpoint.dtype, copy=False))
         self.bias = nnx.Param(tensors["bias"]) if bias else None
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        y = jnp.einsum("...i,oi->...o", x, self.kernel[...])
+        y = product(x, self.kernel[...])
         return y if self.bias is None else y + self.bias[...]
 
 

@@ -1,11 +1,12 @@
 """A bottleneck ResNet (He et al. 2016) for inference. It knows nothing of the detector on top of it."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, UInt8
 
-from reformer_jax.detector.networks.layers import normalized, traced_once
+from reformer_jax.detector.networks.layers import normalized, product, traced_once
 from reformer_jax.detector.networks.weights import Tensors
 
 
@@ -15,21 +16,34 @@ class FoldedConv(nnx.Module):
     def __init__(
         self, conv: Tensors, norm: Tensors | None = None, stride: int = 1, dilation: int = 1
     ) -> None:
-        scale = norm["weight"] / np.sqrt(norm["running_var"] + 1e-5) if norm else 1
-        self.kernel = nnx.Param(conv["weight"].transpose(2, 3, 1, 0) * scale)
+        scale = norm["weight"] / np.sqrt(norm["running_var"] + 1e-5) if norm else np.float32(1)
+        kernel, dtype = conv["weight"] * np.reshape(scale, (-1, 1, 1, 1)), conv.checkpoint.dtype
+        outputs, inputs, self.side, _ = kernel.shape
+        # On a CPU a product beats XLA's convolution, which is float32, unless copying the windows costs more.
+        self.is_product = self.side == 1 or (dtype != np.float32 and inputs >= 128)
+        if self.is_product:
+            self.kernel = nnx.Param(
+                kernel.astype(dtype, copy=False).transpose(0, 2, 3, 1).reshape(outputs, -1)
+            )
+        else:
+            self.kernel = nnx.Param(kernel.transpose(2, 3, 1, 0))
         self.bias = nnx.Param(norm["bias"] - norm["running_mean"] * scale if norm else conv["bias"])
         self.stride, self.dilation = stride, dilation
 
     def __call__(self, x: Float[Array, "batch y x inputs"]) -> Float[Array, "batch y2 x2 outputs"]:
-        kernel, stride = self.kernel[...], self.stride
-        if len(kernel) == 1:  # XLA's matmul is quicker on a CPU than its convolution.
-            x = x[:, ::stride, ::stride] @ kernel[0, 0]
-        else:
-            padding = [(len(kernel) // 2 * self.dilation,) * 2] * 2
-            layout = ("NHWC", "HWIO", "NHWC")
-            x = jax.lax.conv_general_dilated(
-                x, kernel, (stride, stride), padding, None, (self.dilation,) * 2, layout
-            )
+        kernel, stride, margin = self.kernel[...], self.stride, self.side // 2 * self.dilation
+        padding = [(margin, margin)] * 2
+        if self.is_product:
+            padded = jnp.pad(x.astype(kernel.dtype), [(0, 0), *padding, (0, 0)])
+            (rows, columns), starts = x.shape[1:3], range(0, 2 * margin + 1, self.dilation)
+            windows = [
+                padded[:, i : i + rows : stride, j : j + columns : stride] for i in starts for j in starts
+            ]
+            return product(jnp.concatenate(windows, axis=-1), kernel) + self.bias[...]
+        layout = ("NHWC", "HWIO", "NHWC")
+        x = jax.lax.conv_general_dilated(
+            x, kernel, (stride, stride), padding, None, (self.dilation,) * 2, layout
+        )
         return x + self.bias[...]
 
 

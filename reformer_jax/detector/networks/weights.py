@@ -16,6 +16,7 @@ import huggingface_hub
 import numpy as np
 import safetensors
 from jaxtyping import Float
+from numpy.typing import DTypeLike
 
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import WEIGHTS_VARIABLES
@@ -63,15 +64,19 @@ HUB_MODELS = {model.key: model for model in (DETR, DINOV2, SIGLIP, OWL_VIT, FAST
 
 
 class Checkpoint:
-    """One copy of a network's files. Each is fetched and read when first asked for."""
+    """One copy of a network's files. Each is fetched and read when first asked for.
 
-    def __init__(self, model: HubModel, folder: Folder = None) -> None:
-        self.model, self._folder = model, folder or os.environ.get(model.variable)
+    Args:
+        dtype: What the kernels of its products are kept in. Their sums are float32 in any case.
+    """
+
+    def __init__(self, model: HubModel, folder: Folder = None, dtype: DTypeLike = np.float32) -> None:
+        self.model, self.folder, self.dtype = model, folder or os.environ.get(model.variable), np.dtype(dtype)
 
     def local(self, name: str) -> Path | None:
         """Where the file is, unless it has yet to be downloaded."""
-        if self._folder:
-            return local_path(self._folder) / name
+        if self.folder:
+            return local_path(self.folder) / name
         cached = huggingface_hub.try_to_load_from_cache(self.model.name, name, revision=self.model.revision)
         return Path(cached) if isinstance(cached, str) else None
 
