@@ -13,13 +13,18 @@ from scipy.special import expit, logit
 from reformer_jax.boxes import VIEW_LABEL, WHOLE_IMAGE, with_views
 from reformer_jax.detector import regions
 from reformer_jax.detector.classes import BEYOND_COCO, COCO, OWL_VIT_FLOOR, split_classes
-from reformer_jax.detector.network import Arrays, BatchedNetwork, compiled, in_groups
+from reformer_jax.detector.network import Arrays, BatchedNetwork, compiled, in_groups, kept
 from reformer_jax.detector.networks import detr, dinov2, owl_vit, siglip
-from reformer_jax.detector.networks.weights import HUB_MODELS, Checkpoint, Folder, announce_downloads
+from reformer_jax.detector.networks.weights import (
+    HUB_MODELS,
+    Checkpoint,
+    Folder,
+    announce_downloads,
+    cached_or_made,
+)
 from reformer_jax.detector.regions import Boxes, Features, Guesses
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import Recipe
-from reformer_jax.runtime.caches import cached_arrays
 from reformer_jax.scene import Scene
 
 Pixels = dict[str, UInt8[np.ndarray, "_ _ 3"]]  # For each network that runs.
@@ -118,7 +123,7 @@ class Combination:
 
     @functools.cached_property
     def _siglip_head(self) -> Callable[..., Features]:
-        return compiled(siglip.SiglipHead(self.checkpoints["siglip"]))
+        return kept(siglip.SiglipHead, self.checkpoints["siglip"])
 
     @functools.cached_property
     def _class_embeddings(self) -> Float[np.ndarray, "classes embedding"]:
@@ -128,7 +133,7 @@ class Combination:
 
 
 def _network(checkpoint: Checkpoint) -> BatchedNetwork:
-    return BatchedNetwork(_MODULES[checkpoint.model.key](checkpoint))
+    return BatchedNetwork(_MODULES[checkpoint.model.key], checkpoint)
 
 
 def _classes_by_detector(recipe: Recipe, detr_names: Sequence[str]) -> dict[str, list[str]]:
@@ -176,4 +181,4 @@ def embed_prompts(checkpoint: Checkpoint, prompts: list[str]) -> Float[np.ndarra
         tokens = owl_vit.tokenize(checkpoint, prompts)
         return {"names": np.asarray(compiled(owl_vit.OwlVitText(checkpoint))(tokens))}
 
-    return cached_arrays("classes", [checkpoint.digest, prompts], run)["names"]
+    return cached_or_made("classes", [checkpoint.digest, prompts], run)["names"]

@@ -1,21 +1,31 @@
-"""A network as one compiled function, run over images of a few sizes."""
+"""A network as one compiled function, kept between runs, and run over images of a few sizes."""
 
 import functools
+import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import flax
 import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
+
+from reformer_jax.detector.networks.weights import Checkpoint, cached_or_made
 
 Arrays = tuple[np.ndarray, ...]  # What a network returns, for one image.
 
 
 def compiled(module: nnx.Module, method: str = "__call__") -> functools.partial[Any]:
     """A method of the module as a compiled function, with its weights on the device."""
+    forward, weights = _pure(module, method)
+    return functools.partial(jax.jit(forward), jax.device_put(weights))
+
+
+def _pure(module: nnx.Module, method: str = "__call__") -> tuple[Callable[..., Any], list[Array]]:
     graph, state = nnx.split(module)
     weights, structure = jax.tree.flatten(state)
 
@@ -24,7 +34,42 @@ def compiled(module: nnx.Module, method: str = "__call__") -> functools.partial[
         with jax.default_matmul_precision("float32"):
             return getattr(nnx.merge(graph, jax.tree.unflatten(structure, weights)), method)(*inputs)
 
+    return forward, weights
+
+
+def kept(kind: Callable[[Checkpoint], nnx.Module], checkpoint: Checkpoint) -> functools.partial[Any]:
+    """`compiled(kind(checkpoint))`. Later runs map its converted weights from the cache, and trace nothing."""
+    sources = [Path(__file__), *sorted(Path(__file__).parent.glob("networks/*.py"))]
+    code = [jax.__version__, flax.__version__, *(path.read_text("utf-8") for path in sources)]
+    with checkpoint.config() as config:
+        key = [kind.__name__, checkpoint.digest, checkpoint.dtype.name, config, code]
+
+    stored = cached_or_made("networks", key, lambda: _in_one_buffer(_pure(kind(checkpoint))[1]))
+    places = json.loads(stored["places"].item())
+    weights = [np.ndarray(shape, dtype, stored["buffer"], start) for shape, dtype, start in places]
+
+    def forward(*arguments: Any) -> Any:
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
+
+        def trace() -> dict[str, np.ndarray]:
+            exported = jax.export.export(jax.jit(_pure(kind(checkpoint))[0]))(*shapes)
+            return {"program": np.frombuffer(exported.serialize(), np.uint8)}
+
+        found = cached_or_made("programs", [key, str(shapes[1:]), jax.default_backend()], trace)
+        return jax.export.deserialize(bytearray(found["program"])).call(*arguments)
+
     return functools.partial(jax.jit(forward), jax.device_put(weights))
+
+
+def _in_one_buffer(weights: list[Array]) -> dict[str, np.ndarray]:
+    """Each starts at a multiple of 64 bytes, where a CPU uses it without a copy."""
+    parts = [np.asarray(weight).ravel().view(np.uint8) for weight in weights]
+    starts = np.cumsum([0, *(math.ceil(len(part) / 64) * 64 for part in parts)]).tolist()
+    buffer, places = np.zeros(starts.pop(), np.uint8), []
+    for weight, part, start in zip(weights, parts, starts, strict=True):
+        buffer[start : start + len(part)] = part
+        places.append((weight.shape, weight.dtype.name, start))
+    return {"buffer": buffer, "places": np.array([json.dumps(places)])}
 
 
 def in_groups(boxes: Float[np.ndarray, "boxes 4"], size: int) -> Float[np.ndarray, "groups size 4"]:
@@ -33,8 +78,8 @@ def in_groups(boxes: Float[np.ndarray, "boxes 4"], size: int) -> Float[np.ndarra
 
 
 class BatchedNetwork:
-    def __init__(self, module: nnx.Module) -> None:
-        self._forward = compiled(module)
+    def __init__(self, kind: Callable[[Checkpoint], nnx.Module], checkpoint: Checkpoint) -> None:
+        self._forward = kept(kind, checkpoint)
 
     def __call__(self, images: Sequence[UInt8[np.ndarray, "_ _ 3"]], batch_size: int = 1) -> Iterator[Arrays]:
         """The outputs for each image, in order. Each size compiles for `batch_size` and for 1 at most.

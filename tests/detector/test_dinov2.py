@@ -32,7 +32,7 @@ pytestmark = pytest.mark.usefixtures("tiny_dinov2_weights")
 
 
 def summary(checkpoint):
-    ((patches, class_token),) = BatchedNetwork(Dinov2(checkpoint))([np.asarray(picture(0, 98, 56))])
+    ((patches, class_token),) = BatchedNetwork(Dinov2, checkpoint)([np.asarray(picture(0, 98, 56))])
     return np.vstack([class_token, *patches])[::7, :5]
 
 

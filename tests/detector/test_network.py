@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from reformer_jax import UserError
 from reformer_jax.detector import Detector
-from reformer_jax.detector.network import BatchedNetwork
+from reformer_jax.detector.network import BatchedNetwork, compiled, kept
 from reformer_jax.detector.networks.detr import Detr, class_names
 from reformer_jax.detector.networks.resnet import FoldedConv
 from reformer_jax.detector.networks.weights import DETR, Checkpoint, Tensors
@@ -34,7 +34,7 @@ REAL_BY_TRANSFORMERS = [
 
 
 def summary(checkpoint):
-    ((_, probabilities, boxes),) = BatchedNetwork(Detr(checkpoint))([np.asarray(tiny_detr.picture())])
+    ((_, probabilities, boxes),) = BatchedNetwork(Detr, checkpoint)([np.asarray(tiny_detr.picture())])
     return np.hstack([boxes, probabilities[:, [1, -1]]])[::20]
 
 
@@ -81,9 +81,32 @@ def test_the_digest_follows_weights_replaced_in_place(tmp_path):
     assert len(digests) == 2
 
 
-def test_the_digest_needs_no_cache(tiny_weights, monkeypatch):
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_a_kept_network_is_not_built_again_and_follows_its_files(copy, tmp_path, monkeypatch, dtype):
+    def kept_equals_plain():
+        checkpoint, pixels = Checkpoint(DETR, copy, dtype), np.asarray(tiny_detr.picture())[None]
+        boxes = kept(counted, checkpoint)(pixels)[2]
+        np.testing.assert_allclose(boxes, compiled(Detr(checkpoint))(pixels)[2], atol=1e-6)
+        return len(built)
+
+    def counted(checkpoint):
+        built.append(checkpoint)
+        return Detr(checkpoint)
+
+    built = []
+    monkeypatch.setenv("REFORMER_JAX_CACHE", str(tmp_path / "cache"))
+    assert 0 < kept_equals_plain() == kept_equals_plain()
+    tiny_detr.save(copy, seed=1)
+    kept_equals_plain()
+    config = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"decoder_attention_heads": 1}))
+    kept_equals_plain()
+
+
+def test_a_network_needs_no_cache(tiny_weights, monkeypatch):
     weights = tiny_weights / "model.safetensors"
     monkeypatch.setenv("REFORMER_JAX_CACHE", str(weights / "cache"))
+    np.testing.assert_allclose(summary(Checkpoint(DETR, tiny_weights)), TINY_BY_TRANSFORMERS, atol=1e-5)
     assert Checkpoint(DETR, tiny_weights).digest == hashlib.sha256(weights.read_bytes()).hexdigest()[:8]
 
 

@@ -29,7 +29,7 @@ REAL_BY_TRANSFORMERS = [
 
 
 def summary(owl):
-    ((embeddings, biases, corners),) = BatchedNetwork(OwlVit(owl))([np.asarray(picture(0, 96, 96))])
+    ((embeddings, biases, corners),) = BatchedNetwork(OwlVit, owl)([np.asarray(picture(0, 96, 96))])
     logits = embeddings @ embed_prompts(owl, ["a photo of a Zebra", "a photo of a red  kite"]).T + biases
     starts, ends = np.split(corners, 2, axis=1)
     return np.hstack([logits, (starts + ends) / 2, ends - starts])[[0, 5, 7]]

@@ -23,7 +23,7 @@ from reformer_jax.feature_source import WEIGHTS_VARIABLES
 from reformer_jax.formats.parsing import safe_pickle
 from reformer_jax.formats.torch_checkpoint import read_state_dict
 from reformer_jax.runtime.caches import cached_arrays
-from reformer_jax.runtime.files import local_path
+from reformer_jax.runtime.files import local_path, reason
 
 Folder = str | os.PathLike[str] | None
 
@@ -86,10 +86,8 @@ class Checkpoint:
         try:
             return Path(huggingface_hub.hf_hub_download(self.model.name, name, revision=self.model.revision))
         except Exception as error:  # The hub's client raises the errors of whichever HTTP library it has.
-            problem = f"could not download {name} of {self.model.name} ({type(error).__name__})"
-            raise UserError(
-                f"{problem}. Check the connection, or work offline. {self.model.remedy}."
-            ) from error
+            problem = f"could not download {name} of {self.model.name} ({reason(error.__cause__ or error)})"
+            raise UserError(f"{problem}. Try again, or work offline. {self.model.remedy}.") from error
 
     @functools.cached_property
     def path(self) -> Path:
@@ -127,13 +125,18 @@ class Checkpoint:
             with self.path.open("rb") as file:
                 return {"sha256": np.array([hashlib.file_digest(file, "sha256").hexdigest()])}
 
+        _ = self.tensors  # Says what is wrong with a missing or damaged file.
         status = self.path.stat()
         key = [str(self.path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        try:
-            found = cached_arrays("digests", key, read)
-        except UserError:  # Describing a photograph needs no cache that can be written.
-            found = read()
-        return str(found["sha256"][0])[:8]
+        return str(cached_or_made("digests", key, read)["sha256"][0])[:8]
+
+
+def cached_or_made(kind: str, key: Any, build: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Describing a photograph needs no cache that can be written."""
+    try:
+        return cached_arrays(kind, key, build)
+    except UserError:
+        return build()
 
 
 def _read_pickled(path: Path, remedy: str) -> dict[str, np.ndarray]:
