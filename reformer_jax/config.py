@@ -61,13 +61,20 @@ class ModelConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class WantedModel(ModelConfig):
+    """The architecture that a run asks for. `max_words = 0` follows its longest caption."""
+
+    max_words: int = _within(0, 0)
+
+
+@dataclasses.dataclass(frozen=True)
 class DataConfig:
     """Where the data is, and how it becomes batches."""
 
     captions: str = ""
     graphs: str = ""
     names: str = ""
-    overlap: Literal["warn", "drop", "ignore"] = "warn"
+    overlap: Literal["warn", "drop", "ignore"] = "drop"
     glove: str = ""
     expects_glove: bool = False
     generated: bool = False
@@ -162,7 +169,7 @@ class Config:
     round_up_batches: bool = False
     callback: Code = ""
 
-    model: ModelConfig = ModelConfig()
+    model: WantedModel = WantedModel()
     data: DataConfig = DataConfig()
     inferred_labels: InferredLabelsConfig = InferredLabelsConfig()
     mesh: MeshConfig = MeshConfig()

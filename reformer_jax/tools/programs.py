@@ -59,7 +59,7 @@ def programs(config: Config, placement: Placement) -> Iterator[TracedStep]:
             data = dataclasses.replace(data, graphs=folder, captions=folder, min_word_count=1)
         config = fit_to_devices(dataclasses.replace(config, data=data), placement.size)
         start = first_model(config).card if config.init_from else None
-        for plan in plan_stages(config, open_sources(data), _WholeBatches(placement.mesh), start, {}):
+        for plan in plan_stages(config, open_sources(data, {}), _WholeBatches(placement.mesh), start, {}):
             if assumed and "captions" in plan.card.outputs:
                 words = (*plan.card.words, *map(str, range(len(plan.card.words), _WORDS)))
                 plan = dataclasses.replace(plan, card=plan.card.replace(words=words))
@@ -79,7 +79,7 @@ def _stand_ins(config: Config) -> Iterator[Scene]:
             boxes=np.tile([0, 0, 1, 1], (count, 1)),
             labels=[f"label {(number * count + box) % _LABELS}" for box in range(count)],
             features=np.ones((count, _FEATURE), np.float16),
-            captions=["word " * config.model.max_words] * config.data.captions_per_image,
+            captions=["word " * (config.model.max_words or 16)] * config.data.captions_per_image,
             relations=[Relation(0, f"predicate {kind}", 1) for kind in range(_PREDICATES)],
         )
 

@@ -1,6 +1,7 @@
 """A whole run: the stages in order, each from the best weights of the one before."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -69,11 +70,13 @@ class Run:
         self.workdir = folder if files.in_bucket(folder) else folder.resolve()
         self._folder = Workdir(self.workdir)
         placement = Placement.of(config.mesh.data, config.mesh.fsdp)
+        inputs, settings = self._folder.begun()
+        # A run that began with a limit on its captions keeps it.
+        max_words = config.model.max_words or settings.get("model.max_words", 0)
+        config = dataclasses.replace(config, model=dataclasses.replace(config.model, max_words=max_words))
         self.config = fit_to_devices(config, placement.size)
-        self.sources = open_sources(config.data)
-        self._start = (
-            first_model(config, self._folder.inputs().get("init_from")) if config.init_from else None
-        )
+        self.sources = open_sources(config.data, inputs)
+        self._start = first_model(config, inputs.get("init_from")) if config.init_from else None
         self._first_card = self._start.card if self._start else None
         stored = self._folder.vocabularies()
         self.stages = plan_stages(self.config, self.sources, placement, self._first_card, stored)

@@ -28,7 +28,7 @@ _WRITTEN = ("config.json", "metrics.jsonl", "results.json", "model")
 _FREE = {"name", "log_every", "checkpoint_every", "keep_checkpoints", "report_split", "precision"}
 _FREE |= {"mesh.data", "mesh.fsdp", "min_confidence", "init_from", "callback", "round_up_batches"}
 _FREE |= {"data.captions", "data.graphs", "data.glove", "data.expects_glove", "data.names", "data.generated"}
-_FREE |= {"data.on_devices", "steps_per_dispatch"}
+_FREE |= {"data.on_devices", "data.overlap", "steps_per_dispatch"}
 _FREE_IN_STAGE = {"epochs", "steps", "microbatches", "validate_every"}
 
 
@@ -40,7 +40,7 @@ def _code_history(run: dict[str, Any]) -> list[dict[str, Any]]:
 
 @dataclasses.dataclass(frozen=True)
 class Workdir:
-    """All hosts call `inputs`, `vocabularies` and `check_shared`. Only the leading one calls the rest."""
+    """All hosts call `begun`, `vocabularies` and `check_shared`. Only the leading one calls the rest."""
 
     path: epath.Path
 
@@ -75,10 +75,10 @@ class Workdir:
         files.write_json(record, about | {"inputs": inputs, "config": settings})
         files.write_json(self.path / "config.json", settings)
 
-    def inputs(self) -> dict[str, str | None]:
-        """Those that `claim` recorded, if any."""
-        record = self.path / "run.json"
-        return files.read_json(record, _REMEDY).get("inputs", {}) if files.exists(record) else {}
+    def begun(self) -> tuple[dict[str, str | None], dict[str, Any]]:
+        """The inputs and the dotted settings that `claim` recorded, once a stage has work to resume."""
+        run = files.read_json(self.path / "run.json", _REMEDY) if self._started() else {}
+        return run.get("inputs", {}), flatten(run.get("config", {}))
 
     def check_shared(self) -> None:
         """Refuses a folder that some host does not see, as with a path on each host's own disk."""

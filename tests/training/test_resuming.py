@@ -174,6 +174,8 @@ def test_a_run_that_began_with_the_flickr8k_model_keeps_it(tmp_path):
     config, flickr8k = to_schema(reformer_jax.load_config("joint", settings)), load_model("flickr8k")
     assert Run(config, tmp_path).stages[0].card.words != flickr8k.card.words
     (tmp_path / "run.json").write_text(json.dumps({"inputs": {"init_from": flickr8k.digest}}))
+    (tmp_path / "captions/checkpoints/1").mkdir(parents=True)
+    (tmp_path / "captions/origin.json").write_text("{}")
     assert Run(config, tmp_path).stages[0].card.words == flickr8k.card.words
 
 

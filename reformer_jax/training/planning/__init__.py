@@ -103,7 +103,9 @@ def plan_stages(
 ) -> list[StagePlan]:
     """The stages that will run. `start` is the card of `init_from`, and `stored` has those that have begun."""
     glove = read_vectors(config.data.glove, [source.corpus for source in sources.values()])
-    card = cards.first_card(config, start)
+    if start and stored and any(source.has_unnamed_features for source in sources.values()):
+        start = start.replace(feature_source=None)  # It began when unnamed features were taken on trust.
+    card = cards.first_card(config, start, sources)
     plans: list[StagePlan] = []
     for number, name in enumerate(STAGES):
         settings, source = getattr(config, name), sources.get("graphs" if name == "relations" else "captions")
@@ -116,7 +118,7 @@ def plan_stages(
             continue
         _check_batches(name, settings, draws, placement.size)
         if start and not config.inferred_labels.force:
-            source.check_features(start, "leave init_from out to train a new model")
+            source.check_features(start, "leave init_from out to train a new model", must_be_named=True)
 
         relation_weight, share = (
             (0.0, 1.0) if name == "relations" else _graph_beside_captions(config, card, sources)
@@ -171,7 +173,8 @@ def _check_batches(
 ) -> None:
     if not draws.any():
         raise UserError(
-            f"No training image is left for the {name} stage. Lower scst.min_references, or change data.overlap."
+            f"No training image is left for the {name} stage. Lower scst.min_references, or if all are held out "
+            "too, train on them with --config.data.overlap=warn."
         )
     parts = devices * settings.microbatches
     if settings.batch_size % parts:

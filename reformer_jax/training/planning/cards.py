@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 
-from reformer_jax.config import Config, code_in
+import numpy as np
+
+from reformer_jax.config import Config, ModelConfig, code_in
 from reformer_jax.errors import UserError
 from reformer_jax.formats.names import read_names
 from reformer_jax.model.card import Card
@@ -14,22 +16,35 @@ from reformer_jax.training.planning.sources import Sources, TrainingData
 
 _logger = logging.getLogger(__name__)
 Vocabularies = Mapping[str, Sequence[str]]  # Words, labels and predicates.
+_LONGEST_CAPTION = 256  # Words. Self-critical training takes memory by the square of it.
 
 
-def first_card(config: Config, start: Card | None) -> Card:
+def first_card(config: Config, start: Card | None, sources: Sources) -> Card:
     """That of `init_from`, whose architecture stays, or else one without inputs, which the data will add."""
     wanted = config.model
-    card = start or Card(wanted).replace(use_features=False, use_labels=False)
+    card = start or Card(ModelConfig(**vars(wanted))).replace(use_features=False, use_labels=False)
     return card.replace(
         **{name: getattr(wanted, name) for name in ("dropout", "input_dropout", "feature_dropout")},
         **code_in(wanted),
-        max_words=max(card.config.max_words, wanted.max_words),
+        max_words=max(card.config.max_words, wanted.max_words or _words_needed(sources.get("captions"))),
         repeatable_words=wanted.repeatable_words or card.config.repeatable_words,
         max_regions=config.data.max_regions,
         beam_size=config.beam_size,
         min_confidence=config.min_confidence or card.min_confidence,
         names=read_names(config.data.names) if config.data.names else card.names,
     )
+
+
+def _words_needed(captions: TrainingData | None) -> int:
+    longest = int(np.diff(captions.corpus.caption_starts).max()) if captions else 0
+    if captions and longest > _LONGEST_CAPTION:
+        last = np.diff(captions.corpus.caption_starts).argmax()
+        image = captions.train[captions.corpus.image_starts.searchsorted(last, side="right") - 1]
+        raise UserError(
+            f"data.captions: image {image.id!r} has a caption of {longest} words. Set "
+            f"--config.model.max_words={longest} to learn it whole, or a smaller number to cut captions there."
+        )
+    return max(longest, ModelConfig().max_words)
 
 
 def for_relations(card: Card, config: Config, sources: Sources, glove: Vectors) -> Card:
@@ -47,7 +62,9 @@ def for_captions(
         )
     if infers_labels and not config.inferred_labels.force:
         _check_teacher(card, captions)
-    card = _with_inputs(card, captions, config, glove, sources)
+    had, card = card, _with_inputs(card, captions, config, glove, sources)
+    if config.freeze_encoder and had.config.use_labels:  # A new label would stay random, and spoil the graph.
+        card = card.replace(labels=had.labels)
     if sees_graphs:
         card = _with_graphs(card, sources["graphs"], config)
     words = _extended(card.words, captions.corpus.frequent_words(least))

@@ -1,5 +1,6 @@
 """A stage's first weights: the previous model's where it has them, then GloVe, then random numbers."""
 
+import collections
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -7,14 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from reformer_jax.data.corpus import Corpus
 from reformer_jax.data.dataset import Split
 from reformer_jax.formats.glove import read_glove
+from reformer_jax.inference.predictor import Predictor
+from reformer_jax.inference.questions import Readings
 from reformer_jax.model.card import Card
 from reformer_jax.model.embedding import STANDARDIZER
-from reformer_jax.model.inputs import FIRST_LABEL, FIRST_WORD
+from reformer_jax.model.inputs import FIRST_LABEL, FIRST_WORD, UNKNOWN_WORD, PackedCaptions
 from reformer_jax.model.network import Network, Weights
 from reformer_jax.model.randomness import random_key
 from reformer_jax.runtime import files
@@ -24,6 +27,8 @@ from reformer_jax.scene import name_key
 Vectors = Mapping[str, Float[np.ndarray, " glove"]]
 _INPUT_KERNELS = ("encoder.embedding.from_feature.kernel", "encoder.embedding.from_label.kernel")
 _IMAGES_FOR_STATISTICS = 256
+_WORD_AXES = {"decoder.word_table": 0, "decoder.output_kernel": 1, "decoder.output_bias": 0}
+_CAPTIONS_A_WORD, _MOST_CAPTIONS, _AT_ONCE = 8, 2048, 32
 
 
 def read_vectors(glove: str, corpora: Iterable[Corpus]) -> Vectors:
@@ -92,6 +97,46 @@ def initial_weights(
 
     arguments = np.asarray(seed, np.uint32), previous, pretrained
     return jax.jit(build, out_shardings=placement.of_state(shapes))(*placement.put_state(arguments))
+
+
+def words_instead(old: Predictor, card: Card, split: Split, corpus: Corpus) -> list[list[int]]:
+    """For each word that `card` adds, the ids that the old model expects where some captions have that word."""
+    known, tokens = old.card.word_count, corpus.model_ids(card)[corpus.tokens]
+    places = [np.flatnonzero(tokens == word)[:_CAPTIONS_A_WORD] for word in range(known, card.word_count)]
+    chosen = np.unique(
+        corpus.caption_starts.searchsorted(np.concatenate(places)[:_MOST_CAPTIONS], "right") - 1
+    )
+    expected, length = collections.defaultdict(list), card.config.max_words
+    for some in np.array_split(chosen, -(-len(chosen) // _AT_ONCE) or 1):
+        scenes = split.read(corpus.image_starts.searchsorted(some, "right") - 1)
+        if not old.card.reads(split.dataset.feature_dim, split.dataset.feature_source):
+            scenes = [scene.replace(features=None) for scene in scenes]
+        captions = [
+            tokens[corpus.caption_starts[each] : corpus.caption_starts[each + 1]][:length] for each in some
+        ]
+        rows = [[np.where(words < known, words, UNKNOWN_WORD)] for words in captions]
+        packed = PackedCaptions.of(rows + [[]] * (_AT_ONCE - len(rows)), length + 1)
+        answers = old.answers(_likeliest_words, scenes, (_AT_ONCE, old.card.max_regions), packed)
+        for words, likeliest in zip(captions, answers, strict=True):
+            for word, instead in zip(words.tolist(), likeliest.tolist(), strict=False):
+                expected[word].append(instead)
+    return [expected[word] for word in range(known, card.word_count)]
+
+
+def _likeliest_words(readings: Readings, captions: PackedCaptions) -> Int[jax.Array, "batch tokens"]:
+    ((network, encoded),) = readings
+    logits = network.decoder(network.decoder.memory(encoded), captions).logits
+    return FIRST_WORD + logits[..., FIRST_WORD:].argmax(axis=-1)
+
+
+def with_words_like(weights: Weights, instead: Sequence[list[int]]) -> Weights:
+    """A new word starts as the mean of those words, so it is learned before much else has to move."""
+    grown = dict(weights)
+    for name in _WORD_AXES.keys() & weights.keys():
+        rows = np.moveaxis(weights[name], _WORD_AXES[name], 0)
+        added = [rows[words or slice(None)].mean(axis=0) for words in instead]
+        grown[name] = np.moveaxis(np.concatenate([rows, added]), 0, _WORD_AXES[name])
+    return grown
 
 
 def feature_statistics(split: Split, width: int) -> Weights:

@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-import inspect
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float
 
 from reformer_jax.config import DataConfig
 from reformer_jax.data.corpus import Corpus
@@ -16,12 +15,12 @@ from reformer_jax.data.demo import demo_folders
 from reformer_jax.data.mixture import Mixture, parse_mixture
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import same_features
-from reformer_jax.formats.parsing import ids
 from reformer_jax.inference.input_checks import check_features, check_inputs
 from reformer_jax.metrics.graphs import triplets
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import FIRST_PREDICATE
-from reformer_jax.runtime.caches import cached_arrays, digest
+from reformer_jax.runtime.caches import digest
+from reformer_jax.training.planning.overlap import held_out_too
 
 _logger = logging.getLogger(__name__)
 
@@ -90,6 +89,10 @@ class TrainingData:
         return self.dataset.feature_dim > 0 and bool(self.train.has_features.any())
 
     @property
+    def has_unnamed_features(self) -> bool:
+        return any(part.feature_dim and not part.feature_source for part in self.parts)
+
+    @property
     def mixes_inputs(self) -> bool:
         """Whether some of its sets have features and others none."""
         return len({part.feature_dim for part in self.parts}) > 1
@@ -133,9 +136,19 @@ class TrainingData:
                 return split
         return None
 
-    def check_features(self, card: Card, otherwise: str) -> None:
+    def check_features(self, card: Card, otherwise: str, must_be_named: bool = False) -> None:
         if self.has_features:
             dim, extractor = self.dataset.feature_dim, self.dataset.feature_source
+            if (
+                must_be_named
+                and self.has_unnamed_features
+                and card.feature_source
+                and dim == card.feature_dim
+            ):
+                raise UserError(
+                    f"data.{self.role} does not name the extractor of its features, and the model reads those of "
+                    f"{card.feature_source!r}. If they are such, pack them with that --feature-source. Or {otherwise}."
+                )
             check_features(card, f"data.{self.role}", dim, extractor, otherwise)
 
     def check_held_out(self, name: str, card: Card) -> None:
@@ -160,8 +173,8 @@ class TrainingData:
 Sources = Mapping[str, TrainingData]  # By role.
 
 
-def open_sources(data: DataConfig) -> Sources:
-    """With no data named, the demo's generated scenes."""
+def open_sources(data: DataConfig, begun: Mapping[str, str | None]) -> Sources:
+    """With no data named, the demo's generated scenes. `begun` has the fingerprints of a run that resumes."""
     folders = {role: folder for role in ("graphs", "captions") if (folder := getattr(data, role))}
     if not folders:
         if not data.generated:
@@ -172,40 +185,24 @@ def open_sources(data: DataConfig) -> Sources:
         folders = dict(zip(("graphs", "captions"), map(str, demo_folders()), strict=True))
     sources = {role: TrainingData.open(role, folder) for role, folder in folders.items()}
     every = [part for source in sources.values() for part in source.parts]
-    for role, source in sources.items() if data.overlap != "ignore" else ():
-        drop = data.overlap == "drop"
-        shared = np.concatenate([_held_out_elsewhere(role, part, every, drop) for part in source.parts])
-        if drop:
-            sources[role] = dataclasses.replace(source, weights=source.weights * ~shared)
-    return sources
+    return {
+        role: _without_overlap(sources[role], every, data.overlap, begun.get(f"data.{role}"))
+        for role in sources
+    }
 
 
-def _held_out_elsewhere(
-    role: str, dataset: Dataset, others: Sequence[Dataset], drop: bool
-) -> Bool[np.ndarray, " images"]:
-    """Marks and reports the training images that another set holds out, as COCO does Visual Genome's."""
-    train = dataset.split("train")
-    shared = np.zeros(len(train), bool)
-    outcome = (
-        "That overlap inflates its scores. --config.data.overlap=drop leaves them out, and =ignore says "
-    )
-    outcome = "They are left out." if drop else outcome + "that they are other pictures with the same ids."
-    for other in {other.fingerprint: other for other in others}.values():
-        for name in other.splits:
-            if name == "train" or other.fingerprint == dataset.fingerprint:
-                continue
-            keys = _keys(train)
-            if (found := np.isin(keys, _keys(other.split(name)))).any():
-                shared |= found
-                _logger.warning(
-                    f"data.{role}: {found.sum()} training images of {dataset.path}, such as {keys[found][0]}, "
-                    f"are also in the {name} split of {other.path}. {outcome}"
-                )
-    return shared
-
-
-def _keys(split: Split) -> Shaped[np.ndarray, " images"]:
-    def read() -> dict[str, np.ndarray]:
-        return {"keys": np.array([ids.image_key(scene.id) for scene in split.annotations()], str)}
-
-    return cached_arrays("ids", [split.dataset.fingerprint, split.name, inspect.getsource(ids)], read)["keys"]
+def _without_overlap(
+    source: TrainingData, every: list[Dataset], overlap: str, begun: str | None
+) -> TrainingData:
+    found = [held_out_too(source.role, part, every, trusts_ids=overlap != "ignore") for part in source.parts]
+    clean, by_ids = (dataclasses.replace(source, weights=source.weights * ~row) for row in np.hstack(found))
+    chosen = source if overlap == "warn" else clean
+    if begun:  # A run goes on with the images that it began with, whichever rule chose them.
+        chosen = next((each for each in (clean, by_ids, source) if each.fingerprint == begun), chosen)
+    if chosen.weights[clean.weights == 0].any():
+        _logger.warning(
+            "This run trains on that overlap, which inflates its scores. A new one leaves it out by default."
+        )
+    elif not clean.weights.all():
+        _logger.warning("They are left out. If only their ids are alike, add --config.data.overlap=ignore.")
+    return chosen

@@ -6,6 +6,7 @@ import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 
@@ -16,10 +17,13 @@ from reformer_jax.data.pairs import PairTargets
 from reformer_jax.data.regions import round_up
 from reformer_jax.inference.evaluation import Evaluation, obstacle
 from reformer_jax.inference.folder import Trained
+from reformer_jax.inference.predictor import Predictor
 from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.network import Network, Weights
+from reformer_jax.runtime import hosts
+from reformer_jax.runtime.sharding import Placement
 from reformer_jax.training.planning import StagePlan
-from reformer_jax.training.planning.first_weights import initial_weights
+from reformer_jax.training.planning.first_weights import initial_weights, with_words_like, words_instead
 from reformer_jax.training.stages.losses import Term, Terms
 
 _LEAST_STEPS_BETWEEN_VALIDATIONS = 50
@@ -65,6 +69,10 @@ class Stage(abc.ABC):
 
     def first_weights(self) -> Weights:
         plan, previous = self.plan, self.previous.weights if self.previous else {}
+        if self.previous and 0 < len(self.previous.card.words) < len(plan.card.words) and not plan.glove:
+            old = Predictor([self.previous], plan.dtype, Placement.of(devices=jax.local_devices()[:1]))
+            instead = hosts.on_leader(words_instead, old, plan.card, plan.source.train, plan.source.corpus)
+            previous = with_words_like(previous, instead)
         return initial_weights(plan.card, previous, plan.glove, plan.seed, plan.placement, plan.source.train)
 
     @property

@@ -57,4 +57,4 @@ class Captions(Stage):
         return [part for part in is_trained if not is_trained[part]]
 
     def best_by(self, scores: dict[str, float]) -> float | None:
-        return scores.get("CIDEr-D")
+        return scores.get("CIDEr-D", scores.get("ROUGE-L"))  # One image has no CIDEr-D.
