@@ -1,10 +1,11 @@
 // The list of images of an error analysis. Only one page of them is ever in the document.
 // Users' text enters it as text nodes alone.
 (() => {
-  const PAGE = 20, PICTURE = 340, TALLEST = 1.15;
+  const PAGE = 20;
   const $ = (id) => document.getElementById(id);
   const { systems, metrics, cutoff, colours, cards } = JSON.parse($("data").textContent);
-  let found = [], page = 0, terms = [];
+  const rowButtons = [...document.querySelectorAll("[data-tag]")];
+  let found = [], page = 0, terms = [], pictures = [];
 
   function make(tag, className, ...children) {
     const element = document.createElement(tag);
@@ -20,12 +21,35 @@
 
   // Searching and sorting.
 
-  // A word matches whole, or with a plural ending. In a script without spaces it matches anywhere.
+  // What a stem must look like, and its singular and plural endings. So "planes" is no plural of "plan".
+  const ENDINGS = [
+    [/\p{L}{2}[^s\d]$|^[^aeiouy\d]{2}$/u, "", "s"],
+    [/..[sxz]$|[cs]h$|...o$/, "", "es"],
+    [/.[^aeiou]$/, "y", "ies"],
+    [/(kni|wi|^li)$/, "fe", "ves"],
+    [/(lea|loa|[aelo]l|scar|hoo|thie)$/, "f", "ves"],
+    ...["man men", "child children", "person people", "foot feet", "tooth teeth", "goose geese", "mouse mice"].map(
+      (pair) => [/^/, ...pair.split(" ")],
+    ),
+  ];
+
+  function forms(typed) {
+    const word = typed.toLowerCase(), all = [typed];
+    for (const [shape, one, many] of ENDINGS) {
+      for (const [from, to] of [[one, many], [many, one]]) {
+        const stem = word.slice(0, word.length - from.length);
+        if (word.endsWith(from) && shape.test(stem)) all.push(stem + to);
+      }
+    }
+    return `(?:${all.map((form) => form.replace(/[.*+?^${}()|[\]\\]/g, "\\$&")).join("|")})`;
+  }
+
+  // A word matches whole, as a singular or a plural. In a script without spaces it matches anywhere.
   function patterns(query) {
     return [...query.matchAll(/["“]([^"”]+)["”]?|[^\s"“]+/g)].map(([all, phrase]) => {
-      const text = (phrase ?? all).trim().replace(/[.*+?^${}()|[\]\\]/g, "\\$&").replace(/\s+/g, "\\s+");
+      const text = (phrase ?? all).trim().split(/\s+/).map(forms).join("\\s+");
       const unspaced = /[\p{sc=Han}\p{sc=Hira}\p{sc=Kana}\p{sc=Thai}\p{sc=Laoo}\p{sc=Khmr}\p{sc=Mymr}]/u.test(text);
-      return new RegExp(unspaced ? text : `(?<![\\p{L}\\p{N}])${text}(?:e?s)?(?![\\p{L}\\p{N}])`, "iu");
+      return new RegExp(unspaced ? text : `(?<![\\p{L}\\p{N}])${text}(?![\\p{L}\\p{N}])`, "iu");
     });
   }
 
@@ -48,14 +72,15 @@
     return { low: own, high: -own, lead: other - own }[order];
   }
 
-  function search() {
+  function search(number = 0) {
     const [place, tag, metric] = ["place", "filter", "metric"].map((id) => $(id).value);
     const [order, system] = $("order").value.split("-");
     terms = patterns($("query").value);
     found = cards.filter((c) => (!tag || c.tags.includes(tag)) && terms.every((t) => t.test(searched(c, place))));
     for (const card of found) card.rank = rank(card, metric, order, Number(system));
     found.sort((a, b) => a.rank - b.rank);
-    show(0);
+    for (const button of rowButtons) button.setAttribute("aria-pressed", button.dataset.tag === tag);
+    show(Math.max(0, Math.min(number, Math.ceil(found.length / PAGE) - 1)));
   }
 
   function show(number) {
@@ -64,7 +89,9 @@
     const total = `${count(found.length)} image${found.length > 1 ? "s" : ""}`;
     const range = `${count(start + 1)} to ${count(start + shown.length)} of ${total}`;
     $("count").textContent = shown.length ? `${range}.${means()}` : "No image matches. Words are matched whole.";
-    $("cards").replaceChildren(...shown.map(drawCard));
+    pictures = shown.map((card) => new Picture(card));
+    $("cards").replaceChildren(...pictures.map(drawCard));
+    for (const picture of pictures) picture.hold(null);
     $("previous").disabled = page === 0;
     $("next").disabled = start + PAGE >= found.length;
   }
@@ -99,11 +126,9 @@
       this.labels = [...new Set(card.boxes.map((box) => box[4]))];
       this.layer = make("div");
       const photo = "photo" in card && Object.assign(make("img"), { src: $(`photo-${card.photo}`).text, alt: "" });
-      const style = { "aspect-ratio": 1 / this.shape, width: `${100 * Math.min(1, TALLEST / this.shape)}%` };
-      this.element = styled(make("div", "picture", photo, this.layer), style);
+      this.element = styled(make("div", "picture", photo, this.layer), { "--shape": this.shape });
       this.element.setAttribute("role", "img");
       this.element.setAttribute("aria-label", `${photo ? "Photograph with boxes" : "Boxes"}: ${this.labels.join(", ")}`);
-      this.draw();
     }
 
     colour(label) {
@@ -115,7 +140,7 @@
     draw(chosen, predicate) {
       const area = ([x1, y1, x2, y2]) => (x2 - x1) * (y2 - y1), at = (value) => `${value / 10}%`;
       const boxes = [...(chosen ?? this.card.boxes)].sort((a, b) => area(b) - area(a));
-      const scale = 1000 / (PICTURE * Math.min(1, TALLEST / this.shape)), high = (17 * scale) / this.shape;
+      const scale = 1000 / (this.element.clientWidth || 340), high = (17 * scale) / this.shape;
       const outlines = [], tags = [], taken = [], named = new Set();
       for (const [x1, y1, x2, y2, label, name] of boxes) {
         const place = { left: at(x1), top: at(y1), width: at(x2 - x1), height: at(y2 - y1) };
@@ -153,12 +178,36 @@
       return [svg, styled(make("div", "tag predicate", predicate), middle)];
     }
 
-    // A button that shows these boxes alone while the pointer or the keyboard is on it. A list is one Tab stop.
+    // A button that shows these boxes alone while the pointer is on it, or it is held. A list is one Tab stop.
     button(number, chosen, predicate, ...content) {
       const button = Object.assign(make("button", "", ...content), { tabIndex: number ? -1 : 0 });
-      button.onpointerenter = button.onfocus = button.onclick = () => this.draw(chosen, predicate);
-      button.onpointerleave = button.onblur = () => document.activeElement === button || this.draw();
+      button.draw = button.onpointerenter = () => this.draw(chosen, predicate);
+      button.onpointerleave = () => this.hold(this.held);
+      button.onclick = () => this.hold(button);
+      button.onblur = () => this.hold(null);
+      button.onfocus = () => {
+        this.hold(button);
+        if (button.matches(":focus-visible")) requestAnimationFrame(() => this.reveal(button));
+      };
       return button;
+    }
+
+    hold(button) {
+      this.held?.classList.remove("held");
+      this.held = button;
+      button?.classList.add("held");
+      (button ?? this).draw();
+    }
+
+    // The browser scrolls to a focused button with no thought for the picture that the button changes.
+    reveal(button) {
+      const place = (element) => element.getBoundingClientRect();
+      if (!this.element.isConnected) return;
+      const top = place(document.querySelector("nav")).bottom;
+      scrollBy(0, Math.max(0, place(this.element).bottom - innerHeight));
+      scrollBy(0, Math.min(0, place(this.element).top - top));
+      const isAbove = place(this.element.parentNode).right > place(button).left;
+      if (isAbove) scrollBy(0, Math.min(0, place(button).top - place(this.element).bottom - 6));
     }
 
     relation(number, boxes, [subject, predicate, object], ...cells) {
@@ -185,7 +234,7 @@
       systems.length > 1 && make("h4", "", systems[system]),
       words && sentence("p", "caption", answer.caption.join("") ? words : "(empty)"),
       make("p", "scores", scores),
-      relations && make("div", "list relations", relations),
+      relations && make("div", "list relations", relations.length ? relations : make("small", "", "No relation was predicted.")),
     );
   }
 
@@ -194,16 +243,21 @@
       if (typeof value === "number") return make("span", "good", `✓ rank ${value}`);
       return value === undefined ? make("span") : make("span", "bad", value ? `✗ “${value}”` : "✗ no pair");
     };
-    const rows = card.relations.map((relation, n) =>
-      picture.relation(n, card.boxes, relation, ...card.systems.map((answer) => outcome(answer.outcomes?.[n]))),
-    );
+    // Those that have the chosen mistake are marked, and come first.
+    const isChosen = (n) => card.relations[n][3].includes($("filter").value);
+    const rows = [...card.relations.keys()].sort((a, b) => isChosen(b) - isChosen(a)).map((n, place) => {
+      const cells = card.systems.map((answer) => outcome(answer.outcomes?.[n]));
+      const row = picture.relation(place, card.boxes, card.relations[n], ...cells);
+      row.classList.toggle("chosen", isChosen(n));
+      return row;
+    });
     const names = systems.map((name, n) => make("span", `system-${n}`, name));
     const header = make("div", "columns", make("h4", "", `True relations, and their fate in the top ${cutoff}`), names);
     return make("div", "list relations truth", header, rows);
   }
 
-  function drawCard(card) {
-    const picture = new Picture(card);
+  function drawCard(picture) {
+    const { card } = picture;
     const labels = picture.labels.map((label, n) => {
       const boxes = card.boxes.filter((box) => box[4] === label);
       const name = styled(make("span", "node", highlighted(label)), picture.colour(label));
@@ -219,34 +273,72 @@
       card.relations.length > 0 && drawTruth(card, picture),
     );
     const isPictured = card.boxes.length > 0 || "photo" in card;
-    return make("article", "", isPictured && make("div", "left", picture.element, make("div", "list labels", labels)), right);
+    return make("article", "", isPictured && make("div", "left", make("div", "frame", picture.element), make("div", "list labels", labels)), right);
   }
 
   // Controls.
 
-  function toTop() {
-    $("images").scrollIntoView();
-    $("images").querySelector("h2").focus({ preventScroll: true });
+  // The address holds the view, as in #images?query=dog&page=2, so that Back works and a view can be sent on.
+  const controls = ["query", "place", "filter", "metric", "order"].map($);
+  const defaults = controls.map((control) => control.value);
+  let isTyping = false;
+
+  function remember(section = "images", typed = false) {
+    const changed = controls.filter((control, n) => control.value !== defaults[n]);
+    const view = new URLSearchParams(changed.map((control) => [control.id, control.value]));
+    if (page) view.set("page", page + 1);
+    // The letters of one search are one step back.
+    history[typed && isTyping ? "replaceState" : "pushState"](null, "", `#${section}?${view}`.replace(/\?$/, ""));
+    isTyping = typed;
   }
 
+  function recall() {
+    const [section, address] = location.hash.slice(1).split("?"), view = new URLSearchParams(address);
+    offer(view.get("filter"));
+    controls.forEach((control, n) => {
+      control.value = view.get(control.id) ?? defaults[n];
+      if (control.selectedIndex === -1) control.value = defaults[n];
+    });
+    isTyping = false;
+    search(parseInt(view.get("page")) - 1 || 0);
+    return section;
+  }
+
+  function offer(tag) {
+    const isNew = ![...$("filter").options].some((option) => option.value === tag);
+    if (isNew && rowButtons.some((button) => button.dataset.tag === tag)) $("filter").add(new Option(tag, tag));
+  }
+
+  function goTo(section) {
+    remember(section);
+    $(section).scrollIntoView();
+    $(section).querySelector("h2").focus({ preventScroll: true });
+  }
+
+  for (const link of document.querySelectorAll("nav a")) {
+    link.onclick = (event) => {
+      event.preventDefault();
+      goTo(link.hash.slice(1));
+    };
+  }
   for (const [id, step] of [["previous", -1], ["next", 1]]) {
     $(id).onclick = () => {
       show(page + step);
-      toTop();
+      goTo("images");
     };
   }
-  for (const button of document.querySelectorAll("[data-tag]")) {
+  for (const button of rowButtons) {
     button.onclick = () => {
-      const { tag } = button.dataset;
-      if (![...$("filter").options].some((option) => option.value === tag)) $("filter").add(new Option(tag, tag));
-      $("filter").value = tag;
+      offer(button.dataset.tag);
+      $("filter").value = button.dataset.tag;
       $("query").value = "";
       search();
-      toTop();
+      goTo("images");
     };
   }
   document.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.key === "Escape") for (const picture of pictures) picture.hold(null);
     const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
     const buttons = [...(event.target.closest(".list, tbody")?.querySelectorAll("button") ?? [])];
     const isSearch = event.key === "/" && event.target !== $("query");
@@ -261,7 +353,12 @@
     if (scroller.scrollHeight > scroller.clientHeight || scroller.scrollWidth > scroller.clientWidth) scroller.tabIndex = 0;
   }
   const form = document.querySelector("form");
-  form.oninput = search;
+  form.oninput = (event) => {
+    search();
+    remember("images", event.target === $("query"));
+  };
   form.onsubmit = (event) => event.preventDefault();
-  search();
+  addEventListener("popstate", recall);
+  addEventListener("resize", () => pictures.forEach((picture) => picture.hold(picture.held)));
+  $(recall())?.scrollIntoView();
 })();

@@ -1,12 +1,9 @@
 """What the page knows of each image. `analysis.js` searches, sorts and draws these."""
 
 import io
-import logging
 import math
-import os
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,19 +11,16 @@ import numpy as np
 from reformer_jax.analysis import sections
 from reformer_jax.analysis.pairing import NO_SIZE
 from reformer_jax.analysis.systems import CUTOFF, System
+from reformer_jax.boxes import is_view
 from reformer_jax.errors import UserError
 from reformer_jax.figures import selection
-from reformer_jax.formats.parsing.ids import image_key, spelling
 from reformer_jax.formats.parsing.report import Report
-from reformer_jax.formats.photos import find_photos, read_photo
+from reformer_jax.formats.photos import PhotoFile, read_photo
 from reformer_jax.metrics import graphs
 from reformer_jax.metrics.captions import bad_ending
 from reformer_jax.metrics.hallucination import Mention
-from reformer_jax.runtime.files import local_path
 from reformer_jax.runtime.streams import progress
 from reformer_jax.scene import Scene
-
-_logger = logging.getLogger(__name__)
 
 _SHOWN_RELATIONS = 6
 _INVENTS, _BAD_ENDING, _REPEATS = "An invented object", "A bad ending", "A repeated word pair"
@@ -46,14 +40,11 @@ class Browser(NamedTuple):
     photos: Sequence[bytes]
 
 
-def browser(
-    systems: Sequence[System], file_names: Sequence[Sequence[str]], photos: str | os.PathLike[str] | None
-) -> Browser:
+def browser(systems: Sequence[System], titles: Sequence[str], paths: Mapping[int, PhotoFile]) -> Browser:
     metrics = [metric for metric in _METRICS if any(metric in system.sheet.corpus for system in systems)]
-    paths = {} if photos is None else _match_photos(local_path(photos), file_names)
     side = int(np.clip(math.sqrt(_PIXELS / max(len(paths), 1)), *_LONGEST_SIDES))
     cards, thumbnails, report = [], list[bytes](), Report()
-    for image in progress(range(len(file_names)), "drawing", "images"):
+    for image in progress(range(len(titles)), "drawing", "images"):
         size = None
         if image in paths:
             try:
@@ -63,36 +54,13 @@ def browser(
                 thumbnails.append(file.getvalue())
             except UserError as error:
                 report.note("photographs left out", error)
-        cards.append(card := _card(systems, image, metrics, size))
+        cards.append(card := {"id": titles[image], **_card(systems, image, metrics, size)})
         if size:
             card.update(photo=len(thumbnails) - 1, tags=[*card["tags"], _PHOTO])
     report.log()
     used = {tag for card in cards for tag in card["tags"]}
     filters = [tag for tag in (_PHOTO, _INVENTS, _BAD_ENDING, _REPEATS, _MISSES) if tag in used]
     return Browser(metrics, filters, cards, thumbnails)
-
-
-def _match_photos(folder: Path, file_names: Sequence[Sequence[str]]) -> dict[int, Path]:
-    """A photograph that several images might own goes to the one that spells its path, or else to none."""
-    by_key: dict[str, list[Path]] = {}
-    for path in find_photos([folder]):
-        by_key.setdefault(image_key(path.name), []).append(path)
-    found = {}
-    for image, names in enumerate(file_names):
-        # A number beside a file name may be only a counter.
-        names = [name for name in names if not name.isdecimal()] or names
-        alike = {path for name in names for path in by_key.get(image_key(name), ())}
-        endings = tuple(f"/{spelling(name)}" for name in names)
-        exact = {path for path in alike if f"/{path.as_posix()}".endswith(endings)}
-        if len(exact or alike) == 1:
-            (found[image],) = exact or alike
-    if not found:
-        raise UserError(
-            f"{folder} has no photograph of these images, such as {file_names[0][0]!r}. "
-            "Name a folder whose files are named after their ids, each once."
-        )
-    _logger.info("%s has photographs of %d of the %d images.", folder, len(found), len(file_names))
-    return found
 
 
 def _card(
@@ -109,15 +77,23 @@ def _card(
     extent = np.vstack([scene.boxes[:, 2:] for scene in scenes]).max(axis=0, initial=1).tolist()
     size = next((size for size in sizes if size != NO_SIZE), photo or extent)
     # Without true boxes, those that the first system saw are the best picture of the image.
-    pictured = next((scene for scene in scenes if len(scene.boxes)), truth)
+    pictured = next((scene for scene in scenes if not is_view(scene).all()), truth)
+    # Views are no objects. They come last, so the other boxes keep their numbers.
+    count = max(
+        [int((~is_view(pictured)).sum()), *(box + 1 for box in selection.nodes(truth.relations or ()))]
+    )
+    mistakes = [
+        [*map(selection.printable, _mistakes(systems, image, n))] for n in range(len(truth.relations or ()))
+    ]
     return {
-        "id": str(systems[0].predictions[image].id),
         "size": photo or size,
         "references": truth.captions,
-        "boxes": _boxes(pictured, range(len(pictured.boxes)), size),
-        "relations": [relation[:3] for relation in truth.relations or ()],
+        "boxes": _boxes(pictured, range(count), size),
+        "relations": [[*r[:3], tags] for r, tags in zip(truth.relations or (), mistakes, strict=True)],
         "systems": [_answer(s, image, predictions[n], metrics, size) for n, s in enumerate(systems)],
-        "tags": sorted({selection.printable(tag) for system in systems for tag in _tags(system, image)}),
+        "tags": sorted(
+            {selection.printable(tag) for system in systems for tag in _tags(system, image)}.union(*mistakes)
+        ),
     }
 
 
@@ -135,7 +111,7 @@ def _answer(
     if image in system.taken_for:
         outcomes = zip(ranks, system.taken_for[image], strict=True)
         answer["outcomes"] = [rank + 1 if rank < CUTOFF else given for rank, given in outcomes]
-    if prediction.relations:
+    if prediction.relations is not None or image in system.hits:
         best = graphs.best_relations(prediction)[:_SHOWN_RELATIONS]
         ends = selection.nodes(best)
         answer["boxes"] = _boxes(prediction, ends, size)
@@ -172,8 +148,12 @@ def _tags(system: System, image: int) -> Iterable[str]:
         yield from (_BAD_ENDING, sections.ending_tag(word))
     if sections.repeats_a_pair(system.captions.get(image, "")):
         yield _REPEATS
-    if image in system.taken_for:
-        for true, given in zip(system.hits[image]["predicates"], system.taken_for[image], strict=True):
-            if given != true:
-                yield from (_MISSES, sections.missed_tag(true))
-                yield from [sections.confusion_tag(true, given)] if given else ()
+
+
+def _mistakes(systems: Sequence[System], image: int, relation: int) -> Iterable[str]:
+    """The same for one true relation."""
+    for system in (system for system in systems if image in system.hits):
+        true, given = system.hits[image]["predicates"][relation], system.taken_for[image][relation]
+        if given != true:
+            yield from (_MISSES, sections.missed_tag(true))
+            yield from [sections.confusion_tag(true, given)] if given else ()

@@ -7,6 +7,7 @@ import io
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from os.path import commonprefix
 from typing import NamedTuple
 
 import matplotlib.style
@@ -22,6 +23,7 @@ from reformer_jax.figures.fonts import families_for, shortened, text_width
 from reformer_jax.figures.selection import printable
 
 _GREY = "#98a1b0"
+_PHONE = 3.8  # Inches.
 _LONGEST_LABEL = 150  # CSS pixels.
 _STYLE = {
     "font.size": 10,
@@ -52,14 +54,24 @@ class Chart:
 
     @functools.cached_property
     def files(self) -> dict[str, bytes]:
+        return self._drawn(self.size[0], "svg", "pdf")
+
+    def for_a_phone(self) -> bytes:
+        """Drawn anew, since shrinking it would shrink its text."""
+        return self._drawn(_PHONE, "svg")["svg"]
+
+    def _drawn(self, width: float, *kinds: str) -> dict[str, bytes]:
+        files = {kind: io.BytesIO() for kind in kinds}
         fonts = {"font.family": [*families_for("".join(self.labels)), "sans-serif"]}
         # The user's own Matplotlib settings must not restyle the figure, nor send its text through TeX.
         with matplotlib.style.context(["default", _STYLE, fonts]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # `families_for` has said so.
-            self.draw(figure := Figure(self.size, layout="constrained"))
-            figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-            figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-        return {"svg": svg.getvalue(), "pdf": pdf.getvalue()}
+            self.draw(figure := Figure((width, self.size[1]), layout="constrained"))
+            for kind, file in files.items():
+                figure.savefig(
+                    file, format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None}
+                )
+        return {kind: file.getvalue() for kind, file in files.items()}
 
 
 class Recalls(NamedTuple):
@@ -75,7 +87,8 @@ class Recalls(NamedTuple):
 def histogram(name: str, metric: str, values: Float[np.ndarray, " images"]) -> Chart:
     def draw(figure: Figure) -> None:
         axes = _axes(figure, f"{metric} of an image", "Images")
-        axes.hist(values[~np.isnan(values)], bins=30, color=layout.COLOURS[0], rwidth=0.9)
+        reach = np.nanmax(values, initial=1)
+        axes.hist(values[~np.isnan(values)], bins=30, range=(0, reach), color=layout.COLOURS[0], rwidth=0.9)
 
     return Chart(name, f"{metric} by image", draw)
 
@@ -91,8 +104,8 @@ def differences(
         sides = values[values > 0], values[values < 0]
         for side, colour in zip(sides, layout.COLOURS, strict=False):
             axes.hist(side, bins=40, range=(-reach, reach), color=colour, rwidth=0.9)
-        labels = [f"{_label(systems[n])} is better on {len(side):,}" for n, side in enumerate(sides)]
-        _legend(figure, [bars[0] for bars in axes.containers], labels)
+        labels = [f"{_labels(systems)[n]} is better on {len(side):,}" for n, side in enumerate(sides)]
+        _legend(figure, [bars[0] for bars in axes.containers], labels, room=2)
 
     return Chart(name, f"The difference in {metric}, by image", draw, systems)
 
@@ -101,7 +114,7 @@ def inventions(things: Sequence[str], counts: Mapping[str, collections.Counter[s
     def draw(figure: Figure) -> None:
         axes = _axes(figure, "Times invented", "", grid="x")
         _side_by_side(axes.barh, [[count[thing] for thing in things] for count in counts.values()])
-        axes.set_yticks(range(len(things)), map(_label, things))
+        axes.set_yticks(range(len(things)), _labels(things))
         axes.set_ylim(len(things) - 0.4, -0.6)
         _legend(figure, axes.containers, counts)
 
@@ -116,8 +129,9 @@ def recall_and_frequency(data: Recalls) -> Chart:
         above.set(ylabel=data.counted, ylim=(0.7, 1.5 * max(*data.counts, 10)))
         _logarithmic(above, "y").set_major_locator(LogLocator(numticks=8))
         _side_by_side(below.bar, list(data.series.values()))
-        below.set(ylabel=data.metric, ylim=(0, 100), xlim=(-0.7, len(places) - 0.3))
-        below.set_xticks(places, map(_label, data.predicates), rotation=90, fontsize=9)
+        below.set_xticks(places, _labels(data.predicates), rotation=90, fontsize=9)
+        shown = places if figure.get_figwidth() > _PHONE else places[:20]
+        below.set(ylabel=data.metric, ylim=(0, 100), xlim=(-0.7, len(shown) - 0.3))
         for axes in (above, below):
             axes.grid(axis="y")
         _legend(figure, below.containers, data.series)
@@ -137,11 +151,12 @@ def recall_against_frequency(data: Recalls) -> Chart:
         _logarithmic(axes, "x")
         taken: list[layout.Rect] = []
         bests = np.max([*data.series.values()], axis=0)
-        for text, count, best in zip(map(_label, data.predicates), counts, bests, strict=True):
-            place = layout.Rect(400 * math.log(count, reach), best, text_width(text, 9) + 8, 4.5)
+        for text, count, best in zip(_labels(data.predicates), counts, bests, strict=True):
+            across = (96 * figure.get_figwidth() - 80) * math.log(count, reach)
+            place = layout.Rect(across, best, text_width(text, 12) + 8, 4.5)
             if best > 5 and not any(map(place.overlap, taken)):
                 taken.append(place)
-                name = axes.annotate(text, (count, best), (4, 2), textcoords="offset points", size=8)
+                name = axes.annotate(text, (count, best), (4, 2), textcoords="offset points", size=9)
                 name.set_in_layout(False)
         _legend(figure, axes.lines, data.series)
 
@@ -153,23 +168,24 @@ def confusions(
     name: str, system: str, predicates: Sequence[str], counts: Mapping[tuple[str, str | None], int]
 ) -> Chart:
     """`counts` is by true and given predicate."""
-    columns: dict[str | None, int] = {None: -1, **{true: column for column, true in enumerate(predicates)}}
-    cells = np.zeros((len(predicates), len(predicates) + 2))
-    for (true, given), times in counts.items():
-        if true in predicates:
-            cells[columns[true], columns.get(given, -2)] += times
 
     def draw(figure: Figure) -> None:
+        shown = predicates if figure.get_figwidth() > _PHONE else predicates[:8]
+        columns: dict[str | None, int] = {None: -1, **{true: column for column, true in enumerate(shown)}}
+        cells = np.zeros((len(shown), len(shown) + 2))
+        for (true, given), times in counts.items():
+            if true in shown:
+                cells[columns[true], columns.get(given, -2)] += times
         axes, shares = figure.subplots(), 100 * cells / np.maximum(cells.sum(axis=1, keepdims=True), 1)
         axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=100, edgecolors="white", linewidth=0.5)
         for row, column in np.argwhere(shares >= 1):
             colour = "white" if shares[row, column] > 60 else layout.INK
-            style = {"color": colour, "weight": "bold" if row == column else "normal", "size": 8}
+            style = {"color": colour, "weight": "bold" if row == column else "normal", "size": 9}
             axes.text(column + 0.5, row + 0.5, f"{shares[row, column]:.0f}", style, ha="center", va="center")
-        labels = [*map(_label, predicates), "(another)", "(no pair)"]
+        labels = [*_labels(shown), "(another)", "(no pair)"]
         axes.set_xticks(np.arange(len(labels)) + 0.5, labels, rotation=45, ha="right", rotation_mode="anchor")
-        axes.set_yticks(np.arange(len(predicates)) + 0.5, labels[:-2])
-        axes.set(xlabel="Predicted", ylabel="True", ylim=(len(predicates), 0), frame_on=False)
+        axes.set_yticks(np.arange(len(shown)) + 0.5, labels[:-2])
+        axes.set(xlabel="Predicted", ylabel="True", ylim=(len(shown), 0), frame_on=False)
         axes.tick_params(length=0)
 
     return Chart(name, f"What {system} takes each predicate for, in percent", draw, predicates, (5.6, 4.9))
@@ -227,11 +243,20 @@ def _side_by_side(bars: Callable[..., object], series: Sequence[Sequence[float]]
         )
 
 
-def _legend(figure: Figure, handles: Iterable, labels: Iterable[str]) -> None:
-    if len(texts := [_label(label, 1.6) for label in labels]) > 1:
+def _legend(figure: Figure, handles: Iterable, labels: Iterable[str], room: float = 1.6) -> None:
+    if len(texts := _labels(labels, room)) > 1:
         columns = len(texts) if len("".join(texts)) < 9 * figure.get_figwidth() else 1
         figure.legend(list(handles), texts, loc="outside upper right", ncols=columns)
 
 
-def _label(text: str, room: float = 1) -> str:
-    return shortened(printable(text), 12, room * _LONGEST_LABEL)
+def _labels(texts: Iterable[str], room: float = 1) -> list[str]:
+    return [shortened(printable(text), 12, room * _LONGEST_LABEL) for text in telling_parts(list(texts))]
+
+
+def telling_parts(names: Sequence[str]) -> list[str]:
+    """A long name without the beginning that it shares with another, so that cutting its end leaves it distinct."""
+    parts = []
+    for name in names:
+        shared = max(len(commonprefix([name, other])) for other in {*names} - {name} or [""])  # noqa: RUF071
+        parts.append(f"…{name[shared - 6 :]}" if shared > 12 and len(name) > 20 else name)
+    return parts

@@ -14,12 +14,15 @@ from reformer_jax.errors import UserError
 from reformer_jax.formats import readers, scene_file
 from reformer_jax.formats.joining.identity import Entry, Images
 from reformer_jax.formats.names import read_names
-from reformer_jax.formats.parsing.ids import image_key, name_different_files
+from reformer_jax.formats.parsing.ids import image_key, name_different_files, spelling
 from reformer_jax.formats.parsing.piece import Context, Piece
 from reformer_jax.formats.parsing.report import Report
+from reformer_jax.formats.photo_files import find_photos
+from reformer_jax.formats.photos import PhotoFile
 from reformer_jax.metrics import graphs
+from reformer_jax.metrics.captions import words_of
 from reformer_jax.runtime import files
-from reformer_jax.scene import Scene, name_key, split_name
+from reformer_jax.scene import Renaming, Scene, split_name
 
 if TYPE_CHECKING:
     from reformer_jax.data.dataset import Dataset
@@ -73,30 +76,6 @@ class Input:
             yield readers.SCENE_FILE, dataclasses.replace(piece, features=None, vouched=True, **fields)
 
 
-class Names:
-    """The renamings of a name table, or of the model that was trained with one."""
-
-    def __init__(self, source: str | os.PathLike[str] | None) -> None:
-        if source and (os.fspath(source).lower().endswith(".csv") or os.path.isfile(source)):
-            renamings = read_names(source)
-        elif source:
-            from reformer_jax.inference.folder import read_card  # Imports JAX, which scoring does without.
-
-            renamings = read_card(source).names
-        self.table = {(kind, old): new for kind, old, new in renamings} if source else {}
-
-    def of(self, kind: str, name: str) -> str:
-        return self.table.get((kind, name_key(name)), name)
-
-    def scene(self, scene: Scene) -> Scene:
-        if not self.table or not scene.relations:
-            return scene
-        return scene.replace(
-            labels=[self.of("label", name) for name in scene.labels or ()],
-            relations=[r._replace(predicate=self.of("predicate", r.predicate)) for r in scene.relations],
-        )
-
-
 class Paired(NamedTuple):
     """The scored images, in one order: their references, each system's results, and their photographs' names."""
 
@@ -112,11 +91,13 @@ def read_paired(results: Sequence[Input], references: Sequence[Input], split: st
     truth_of, names_of, referenced = dict[str, Scene](), dict[str, list[str]](), 0
     with Images(report, scoring=True) as images:
         ids: list[str | int] = []
+        unread: dict[Input, set[str]] = {given: set() for given in results}
         for role, given in roles.items():
             splits = [split] if split else _splits_with(ids, given) if given in references else []
             for kind, piece in given.pieces(report, splits):
                 if given in results:
                     ids.append(_as_result(given, kind, piece).id)
+                    unread[given].update(piece.unread)
                 images.add(Entry(role, given.name, piece))
         images.settle()
         for key in images.keys:
@@ -132,12 +113,38 @@ def read_paired(results: Sequence[Input], references: Sequence[Input], split: st
                     names_of[key] = [str(entry.piece.file_name or entry.piece.id) for entry in entries]
     report.log()
     _check_images(found, references, split, truth_of, referenced)
+    for given in results:
+        _check_column(given, unread[given], [(scene, truth_of[key]) for key, scene in found[given].items()])
     keys = found[results[0]]
     predictions = [[scenes[key] for key in keys] for scenes in found.values()]
     return Paired([truth_of[key] for key in keys], predictions, [names_of[key] for key in keys])
 
 
-def read_training(given: Input, names: Names) -> collections.Counter[graphs.Triplet]:
+def match_photos(folder: str | os.PathLike[str], file_names: Sequence[Sequence[str]]) -> dict[int, PhotoFile]:
+    """A photograph that several images might own goes to the one that spells its path, or else to none."""
+    by_key: dict[str, list[PhotoFile]] = {}
+    for path in find_photos([folder]):
+        by_key.setdefault(image_key(path.id), []).append(path)
+    owners = collections.Counter(key for names in file_names for key in set(map(image_key, names)))
+    found = {}
+    for image, names in enumerate(file_names):
+        # A number beside a file name may be only a counter.
+        names = [name for name in names if not name.isdecimal()] or names
+        alike = {path for name in names for path in by_key.get(image_key(name), ())}
+        endings = tuple(f"/{spelling(name).lstrip('/')}" for name in names)
+        exact = {path for path in alike if f"/{spelling(os.path.abspath(str(path)))}".endswith(endings)}
+        if len(fitting := exact or {path for path in alike if owners[image_key(path.id)] == 1}) == 1:
+            (found[image],) = fitting
+    if not found:
+        raise UserError(
+            f"{folder} has no photograph of these images, such as {file_names[0][0]!r}. "
+            "Name a folder whose files are named after their ids, each once."
+        )
+    _logger.info("%s has photographs of %d of the %d images.", folder, len(found), len(file_names))
+    return found
+
+
+def read_training(given: Input, names: graphs.Names) -> collections.Counter[graphs.Triplet]:
     """How often each triplet is in the training split, or in every image if none is marked as such."""
     report, by_split = Report(), dict[bool, collections.Counter[graphs.Triplet]]()
     splits = {"train"}.intersection(given.dataset.splits) if given.dataset else ()
@@ -147,6 +154,15 @@ def read_training(given: Input, names: Names) -> collections.Counter[graphs.Trip
         if graph.relations and (graph.labels or not given.dataset):
             counts.update(graphs.triplets(names.scene(_scene(graph, (), report))))
     return by_split.get(True, by_split.get(False, collections.Counter()))
+
+
+def read_renamings(source: str | os.PathLike[str]) -> Sequence[Renaming]:
+    """Of a name table, or of the model that was trained with one."""
+    if os.fspath(source).lower().endswith(".csv") or os.path.isfile(source):
+        return read_names(source)
+    from reformer_jax.inference.folder import read_card  # Imports JAX, which scoring does without.
+
+    return read_card(source).names
 
 
 def some(names: Sequence[str | int]) -> str:
@@ -200,8 +216,18 @@ def _check_images(
         _logger.warning(message, len(truths), referenced, where)
 
 
+def _check_column(given: Input, unread: Collection[str], pairs: Sequence[tuple[Scene, Scene]]) -> None:
+    """A table may hold each reference beside a prediction, under a heading such as the model's name."""
+    copies = (words_of(ours.caption or "") in map(words_of, theirs.captions) for ours, theirs in pairs)
+    if unread and sum(copies) > 0.9 * len(pairs):
+        raise UserError(
+            f"{given.name} has the references themselves as its captions. If the "
+            f"predictions are in one of {some(sorted(unread))}, name that column, and no other, 'prediction'."
+        )
+
+
 def _as_result(given: Input, kind: readers.Format, piece: Piece) -> Piece:
-    if kind is not readers.SCENE_FILE and piece.captions:
+    if kind is not readers.SCENE_FILE and piece.captions and piece.caption is None:
         if len(piece.captions) > 1:
             raise _several(given, piece)
         piece.caption = piece.captions[0]
@@ -219,7 +245,9 @@ def _result(given: Input, pieces: Sequence[Piece], report: Report) -> Scene | No
     results = list(filter(_counts, pieces))
     if len(results) > 1:
         raise _several(given, results[1])
-    return _scene(results[0], pieces, report, caption=results[0].caption) if results else None
+    if not results:
+        return None
+    return _scene(results[0], pieces, report, caption=results[0].caption, renamings=results[0].renamings)
 
 
 def _several(given: Input, piece: Piece) -> UserError:

@@ -6,18 +6,28 @@ import functools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from reformer_jax.analysis import tables
-from reformer_jax.analysis.pairing import Given, Input, Names, read_paired, read_training
+from reformer_jax.analysis.pairing import (
+    Given,
+    Input,
+    match_photos,
+    read_paired,
+    read_renamings,
+    read_training,
+)
 from reformer_jax.analysis.systems import System
 from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing import text
+from reformer_jax.formats.photos import PhotoFile
 from reformer_jax.metrics import significance
+from reformer_jax.metrics.captions import lacks_spaces
+from reformer_jax.metrics.graphs import Names
 from reformer_jax.runtime import files, outputs
 
 if TYPE_CHECKING:
@@ -38,6 +48,7 @@ def score(
     seen: Given | None = None,
     names: _Path | None = None,
     synonyms: _Path | Iterable[str] | None = None,
+    photos: _Path | None = None,
 ) -> "Analysis":
     """Scores predicted captions and scene graphs, as `reformer-jax score` does.
 
@@ -56,16 +67,25 @@ def score(
         predicates: Those that mR@K averages over, or a file of them. By default, a packed train split's.
         seen: The training graphs, for zR@K and the predicates' frequencies. By default, a packed train split.
         names: A name table, or a model that was trained with one, by which both sides' graphs are renamed.
+            By default, the `renamings` that the results carry.
         synonyms: For CHAIR, a file or lines that each list an object's words, its label first, with commas.
+        photos: The folder for `Analysis.save`, which is then checked before the scoring.
     """
     compared = [Input.of(results, "results"), *([] if against is None else [Input.of(against, "against")])]
     truth = [Input.of(given, "references") for given in _several(references)]
     trained_on = None if seen is None else Input.of(seen, "seen")
     with _warnings() as notes:
-        renaming, listed, synonym_lines = Names(names), _lines(predicates), _lines(synonyms)
+        table, listed, synonym_lines = (
+            read_renamings(names) if names else None,
+            _lines(predicates),
+            _lines(synonyms),
+        )
         paired = read_paired(compared, truth, split)
+        pictures = {} if photos is None else match_photos(photos, paired.file_names)
+        renaming = Names([table] if names else (s.renamings for side in paired.predictions for s in side))
+        by_character = any(lacks_spaces([s.caption or "" for s in side]) for side in paired.predictions)
         packed = next((given for given in truth if given.dataset and "train" in given.dataset.splits), None)
-        training = trained_on and read_training(trained_on, renaming)
+        training = read_training(trained_on, renaming) if trained_on else None
         if trained_on and not training:
             raise UserError(f"{trained_on.name} has no relations. Name a file of the training graphs.")
         if packed and not trained_on and any(scene.relations for scene in paired.truths):
@@ -77,7 +97,7 @@ def score(
         systems = []
         for given, predictions in zip(compared, paired.predictions, strict=True):
             systems.append(system := System(given.name, predictions, paired.truths))
-            system.score_captions(java, synonym_lines)
+            system.score_captions(java, synonym_lines, by_character)
             system.score_graphs(renaming, listed, training)
             if not system.sheet.corpus:
                 raise UserError(
@@ -85,18 +105,19 @@ def score(
                     'need "caption" or "relations", and references "captions" or "relations".'
                 )
     inputs = [given.path for given in (*compared, *truth, trained_on) if given and given.path]
-    sources = " and ".join(given.name for given in truth)
-    return Analysis(systems, _Background(paired.file_names, frequencies, sources, notes, inputs))
+    sources = [given.name for given in truth]
+    return Analysis(systems, _Background(paired.file_names, pictures, frequencies, sources, notes, inputs))
 
 
 class _Background(NamedTuple):
     """What the saved files need beside the scores."""
 
     file_names: Sequence[Sequence[str]]
+    photos: dict[int, PhotoFile]
     frequencies: collections.Counter[str]  # Of the predicates in training.
-    references: str
+    references: Sequence[str]
     notes: Sequence[str]
-    inputs: Sequence[_Path]
+    inputs: Sequence[Path]
 
 
 class Analysis:
@@ -107,35 +128,33 @@ class Analysis:
         against: The other system's, or None.
         ids: The scored images, as the results name them.
         per_image: By metric, the results' score of each of those. It is NaN where a metric does not apply.
-        t_test: By metric, the paired t-test of the results against the other system.
+        t_test: By metric, the paired t-test of the difference between the two systems' scores.
     """
 
     def __init__(self, systems: Sequence[System], background: _Background) -> None:
-        self._systems, self._background = dict(zip(_short_names(systems), systems, strict=True)), background
+        self._systems, self._background = systems, background
         first, *others = systems
         self.scores: dict[str, float] = first.sheet.corpus
         self.against: dict[str, float] | None = others[0].sheet.corpus if others else None
         self.ids: list[str | int] = [scene.id for scene in first.predictions]
         self.per_image: dict[str, Float[np.ndarray, " images"]] = first.sheet.per_image
-        self.t_test: dict[str, significance.PairedTest] = {
-            metric: significance.paired_t_test(values, other.sheet.per_image[metric])
+        self._differences = {
+            metric: significance.estimate(tally, minus=other.sheet.tallies[metric])
             for other in others
-            for metric, values in self.per_image.items()
-            if metric in other.sheet.per_image
+            for metric, tally in first.sheet.tallies.items()
+            if metric in other.sheet.tallies
         }
+        self.t_test = {metric: difference.test for metric, difference in self._differences.items()}
 
     @property
     def intervals(self) -> dict[str, tuple[float, float]]:
-        """By metric, the 95% confidence interval of the results' score."""
-        first, *_ = self._systems.values()
-        return {metric: significance.interval(values) for metric, values in first.resamples.items()}
+        """By metric, the 95% confidence interval of the results' score. It takes two images."""
+        return {metric: ends for metric in self.scores if (ends := self._systems[0].sheet.interval(metric))}
 
     @property
     def difference_intervals(self) -> dict[str, tuple[float, float]]:
         """By metric, the paired 95% confidence interval of the results' score minus the other system's."""
-        first, *others = (system.resamples for system in self._systems.values())
-        shared = [(metric, other) for other in others for metric in first if metric in other]
-        return {metric: significance.interval(first[metric] - other[metric]) for metric, other in shared}
+        return {metric: ends for metric, each in self._differences.items() if (ends := each.interval)}
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -150,10 +169,12 @@ class Analysis:
 
         known = self._background
         outputs.check(path, known.inputs)
-        browser = cards.browser(list(self._systems.values()), known.file_names, photos)
-        outputs.write(
-            path, page.as_page([*self._systems], known.references, known.notes, self._sections, browser)
-        )
+        pictures = known.photos if photos is None else match_photos(photos, known.file_names)
+        browser = cards.browser(self._systems, page.image_titles(self.ids), pictures)
+        private = [*known.inputs, *known.references, *(s.name for s in self._systems), *self.ids]
+        notes = page.without_folders(known.notes, map(str, private))
+        references = " and ".join(page.shortest_ends(known.references))
+        outputs.write(path, page.as_page([*self._named], references, notes, self._sections, browser))
 
     def save_figures(self, folder: _Path) -> None:
         """Writes each of the page's figures as NAME.svg and NAME.pdf."""
@@ -163,7 +184,7 @@ class Analysis:
         """Writes each of the page's tables as NAME.tex and NAME.csv, and every image's scores as images.csv."""
         from reformer_jax.analysis.sections import image_table
 
-        images = {"images.csv": image_table(self._systems, self.ids).as_csv().encode()}
+        images = {"images.csv": image_table(self._named, self.ids).as_csv().encode()}
         self._save(folder, _files(table for section in self._sections for table in section.tables) | images)
 
     def __repr__(self) -> str:
@@ -173,15 +194,21 @@ class Analysis:
         for metric in self.scores | self.against:
             images, _, t, p = self.t_test.get(metric, (None,) * 4)
             values = self.scores.get(metric), self.against.get(metric), images, t, p
-            cells = zip(values, (".2f", ".2f", "d", ".2f", ".2g"), strict=True)
+            cells = zip(values, (".2f", ".2f", "d", "z.2f", ".2g"), strict=True)
             rows.append([metric, *("-" if value is None else format(value, spec) for value, spec in cells)])
         return tables.plain_table(rows, ["", "results", "against", "images", "t", "p"])
+
+    @functools.cached_property
+    def _named(self) -> dict[str, System]:
+        from reformer_jax.analysis.page import system_names
+
+        return dict(zip(system_names([system.name for system in self._systems]), self._systems, strict=True))
 
     @functools.cached_property
     def _sections(self) -> list["Section"]:
         from reformer_jax.analysis.sections import sections  # Matplotlib is slow to import.
 
-        return sections(self._systems, self.t_test, self._background.frequencies)
+        return sections(self._named, self._differences, self._background.frequencies)
 
     def _save(self, folder: _Path, contents: dict[str, bytes]) -> None:
         place = outputs.check(folder, kind="folder")
@@ -191,16 +218,6 @@ class Analysis:
 
 def _files(exhibits: Iterable["Chart | tables.Table"]) -> dict[str, bytes]:
     return {f"{each.name}.{suffix}": content for each in exhibits for suffix, content in each.files.items()}
-
-
-def _short_names(systems: Sequence[System]) -> list[str]:
-    """The files' names, or else their folders', if those tell them apart."""
-    paths = [PurePath(system.name) for system in systems]
-    stems, folders = [path.name.partition(".json")[0] for path in paths], [path.parent.name for path in paths]
-    for names in (stems, folders, list(map(str, paths))):
-        if len(set(names) - {"", "references"}) == len(systems):
-            return names
-    return ["results", "against"][: len(systems)]
 
 
 def _several(references: Any) -> Sequence[Given]:

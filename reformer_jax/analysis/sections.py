@@ -12,9 +12,8 @@ from reformer_jax.analysis import charts
 from reformer_jax.analysis.systems import CUTOFF, System
 from reformer_jax.analysis.tables import Cell, Number, Table
 from reformer_jax.metrics import graphs
-from reformer_jax.metrics.captions import bad_ending, bad_ending_rate
-from reformer_jax.metrics.significance import RESAMPLES, PairedTest, interval
-from reformer_jax.text import tokenize
+from reformer_jax.metrics.captions import bad_ending, bad_ending_rate, words_of
+from reformer_jax.metrics.significance import Estimate
 
 _Systems = Mapping[str, System]  # By their short names.
 _Counts = collections.Counter[str]
@@ -36,8 +35,8 @@ class Section(NamedTuple):
     figures: Sequence[charts.Chart] = ()
 
 
-def sections(systems: _Systems, tests: Mapping[str, PairedTest], frequencies: _Counts) -> list[Section]:
-    found = [_scores(systems, tests)]
+def sections(systems: _Systems, differences: Mapping[str, Estimate], frequencies: _Counts) -> list[Section]:
+    found = [_scores(systems, differences)]
     if any(system.taken_for for system in systems.values()):
         found += [_predicates(systems, frequencies), _confusions(systems)]
     if any(system.invented for system in systems.values()):
@@ -61,24 +60,23 @@ def image_table(systems: _Systems, ids: Sequence[str | int]) -> Table:
 
 
 def repeats_a_pair(caption: str) -> bool:
-    words = tokenize(caption)
+    words = words_of(caption)
     return len(set(itertools.pairwise(words))) < len(words) - 1
 
 
-def _scores(systems: _Systems, tests: Mapping[str, PairedTest]) -> Section:
+def _scores(systems: _Systems, differences: Mapping[str, Estimate]) -> Section:
     header = ["Metric", *systems]
-    text = f"Brackets hold 95% confidence intervals, from {RESAMPLES:,} bootstrap weightings of the images."
+    text = "Brackets hold 95% confidence intervals."
     metrics = dict.fromkeys(metric for system in systems.values() for metric in system.sheet.corpus)
     rows: list[list[Cell]] = [[metric, *(_score(s, metric) for s in systems.values())] for metric in metrics]
     if len(systems) > 1:
         header += ["Difference", "p"]
         text += (
             " The difference is the first system's score minus the second's, and is bold where its paired interval"
-            " excludes 0. p is from a two-tailed paired t-test of the images' own scores."
+            " excludes 0. p is from a two-tailed paired t-test of the same difference."
         )
         for metric, row in zip(metrics, rows, strict=True):
-            p = tests[metric].p if metric in tests else None
-            row += [_difference(metric, *systems.values()), None if p is None else Number(p, ".2g")]
+            row += _difference(differences[metric]) if metric in differences else [None, None]
     text += " This covers the choice of images, not that of a training seed."
     if "CHAIRs" in metrics:
         text += " For CHAIR, lower is better."
@@ -88,15 +86,15 @@ def _scores(systems: _Systems, tests: Mapping[str, PairedTest]) -> Section:
 
 def _score(system: System, metric: str) -> Number | None:
     scores = system.sheet.corpus
-    return Number(scores[metric], ".2f", interval(system.resamples[metric])) if metric in scores else None
+    return Number(scores[metric], ".2f", system.sheet.interval(metric)) if metric in scores else None
 
 
-def _difference(metric: str, first: System, second: System) -> Number | None:
-    if metric not in first.resamples or metric not in second.resamples:
-        return None
-    low, high = interval(first.resamples[metric] - second.resamples[metric])
-    difference = first.sheet.corpus[metric] - second.sheet.corpus[metric]
-    return Number(difference, "+.2f", (low, high), bold=low > 0 or high < 0)
+def _difference(found: Estimate) -> list[Cell]:
+    """With the decimals that it takes to tell the difference and its interval's ends from 0."""
+    numbers, p = [number for number in (found.value, *(found.interval or ())) if number], found.test.p
+    decimals = next((n for n in (2, 3) if all(round(number, n) for number in numbers)), 4)
+    difference = Number(found.value, f"+z.{decimals}f", found.interval, bold=p is not None and p < 0.05)
+    return [difference, None if p is None else Number(p, ".2g")]
 
 
 def _spread(systems: _Systems, metric: str) -> charts.Chart:
@@ -177,7 +175,7 @@ def _wording(systems: _Systems) -> Section:
     sides = {name: list(system.captions.values()) for name, system in systems.items() if system.captions}
     truths = next(iter(systems.values())).truths
     sides["references"] = [truth.captions[0] for truth in truths if truth.captions]
-    sentences = {name: [tuple(tokenize(caption)) for caption in side] for name, side in sides.items()}
+    sentences = {name: [tuple(words_of(caption)) for caption in side] for name, side in sides.items()}
     words = {name: _Counts(itertools.chain.from_iterable(side)) for name, side in sentences.items()}
     summaries = [_summary(sides[name], sentences[name]) for name in sides]
     gaps = {word: np.ptp([side[word] for side in words.values()]) for word in sum(words.values(), _Counts())}

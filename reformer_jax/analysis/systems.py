@@ -6,9 +6,8 @@ import logging
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from jaxtyping import Float
 
-from reformer_jax.analysis.pairing import NO_SIZE, Names, some, some_images
+from reformer_jax.analysis.pairing import NO_SIZE, some, some_images
 from reformer_jax.boxes import object_labels
 from reformer_jax.errors import UserError
 from reformer_jax.metrics import graphs, significance
@@ -34,7 +33,7 @@ class System:
         self.graph_pairs: dict[int, tuple[Scene, Scene]] = {}  # Renamed and scaled, as they are compared.
         self.hits: dict[int, graphs.ImageHits] = {}
 
-    def score_captions(self, java: bool, synonyms: Sequence[str] | None) -> None:
+    def score_captions(self, java: bool, synonyms: Sequence[str] | None, by_character: bool) -> None:
         images = [image for image, truth in enumerate(self.truths) if truth.captions]
         lacking = [self.predictions[image].id for image in images if self.predictions[image].caption is None]
         if len(lacking) == len(images):
@@ -47,7 +46,7 @@ class System:
         self.captions = {image: self.predictions[image].caption or "" for image in images}
         candidates, truths = list(self.captions.values()), [self.truths[image] for image in images]
         references = [truth.captions for truth in truths]
-        self._keep(score_captions(candidates, references, java), images)
+        self._keep(score_captions(candidates, references, java, by_character=by_character), images)
         message = "%s: %d captions, of which %.2f%% end on an article or a preposition."
         _logger.info(message, self.name, len(candidates), bad_ending_rate(candidates))
         if found := find_hallucinations(candidates, references, list(map(object_labels, truths)), synonyms):
@@ -57,7 +56,7 @@ class System:
             _warn_of_weak_labels(truths)
 
     def score_graphs(
-        self, names: Names, predicates: Sequence[str] | None, seen: Collection[graphs.Triplet] | None
+        self, names: graphs.Names, predicates: Sequence[str] | None, seen: Collection[graphs.Triplet] | None
     ) -> None:
         if all(prediction.relations is None for prediction in self.predictions):
             return
@@ -78,14 +77,9 @@ class System:
         self._keep(graphs.score_hits(list(self.hits.values()), predicates), list(self.hits))
 
     @functools.cached_property
-    def resamples(self) -> dict[str, Float[np.ndarray, " resamples"]]:
-        return {metric: significance.resampled(tally) for metric, tally in self.sheet.tallies.items()}
-
-    @functools.cached_property
     def taken_for(self) -> dict[int, list[str | None]]:
-        """For each true relation, the predicate that it was given. Images that R@K leaves out are left out."""
-        pairs = self.graph_pairs.items()
-        return {image: graphs.taken_for(*pair, CUTOFF) for image, pair in pairs if pair[0].relations}
+        """For each true relation, the predicate that it was given."""
+        return {image: graphs.taken_for(*pair, CUTOFF) for image, pair in self.graph_pairs.items()}
 
     def _keep(self, sheet: significance.ScoreSheet, images: Sequence[int]) -> None:
         self.sheet |= sheet

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import io
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+_FORMULA = re.compile(r"(?!-[0-9]+$)\s*[-+=@\uff0b\uff0d\uff1d\uff20]")  # What a spreadsheet would compute.
 _SMALLEST_P = 0.001
 
 
@@ -40,7 +42,7 @@ class Number(NamedTuple):
 
     @property
     def brackets(self) -> str:
-        return "[{:.1f}, {:.1f}]".format(*self.interval) if self.interval else ""
+        return "[{0:{2}}, {1:{2}}]".format(*self.interval, self.format.lstrip("+")) if self.interval else ""
 
 
 Cell = str | int | Number | None
@@ -104,7 +106,9 @@ def as_text(cell: Cell) -> str:
 
 
 def _csv(cell: Cell) -> object:
-    return cell.value if isinstance(cell, Number) else printable(cell) if isinstance(cell, str) else cell
+    if isinstance(cell, str):
+        return f"'{text}" if _FORMULA.match(text := printable(cell)) else text
+    return cell.value if isinstance(cell, Number) else cell
 
 
 def _latex(cell: Cell) -> str:

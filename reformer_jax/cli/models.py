@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-import os
 from typing import Any
 
 from reformer_jax.cli import flags
@@ -110,16 +109,16 @@ def run_score(args: argparse.Namespace) -> None:
 
     if args.photos and not args.html:
         raise UserError("--photos puts photographs on the page. Add --html F.html.")
-    if args.photos and not os.path.exists(args.photos):
-        raise UserError(f"{args.photos} does not exist. Give --photos a folder of photographs.")
     named = _values(args, "against", "predicates", "seen", "names", "synonyms")
     inputs = [args.results, *args.references, *filter(None, named.values())]
     written = [outputs.check(args.html, inputs)] if args.html else []
     written += [outputs.check(folder, kind="folder") for folder in (args.figures, args.tables) if folder]
-    analysis = score(args.results, args.references, split=args.split, java=not args.no_java, **named)
+    analysis = score(
+        args.results, args.references, split=args.split, java=not args.no_java, photos=args.photos, **named
+    )
     print(json.dumps(analysis.as_dict()) if args.json else analysis, flush=True)
     if args.html:
-        analysis.save(args.html, photos=args.photos)
+        analysis.save(args.html)
     if args.figures:
         analysis.save_figures(args.figures)
     if args.tables:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -21,10 +22,21 @@ _logger = logging.getLogger(__name__)
 _BAD_ENDINGS = frozenset(
     "a an the after at before by for from in into near of on onto to upon with".split()  # noqa: SIM905
 )
+# What decoders put around a caption. Keras's tokenizer leaves them as bare words, which count only as a pair.
+_MARKER = re.compile(
+    r"[<\[]\|?/?(s|start|end|[bes]os|[be]o[cst]|pad|null|cls|sep|(start|end)_?of_?text)\|?[\]>]"
+    r"|\b(start|end)_?seq\b",
+    re.IGNORECASE,
+)
+_BARE_MARKERS = re.compile(r"\s*(?:start|[bs]os) (.*) (?:end|eos)\s*")
 
 
 def score_captions(
-    candidates: Iterable[str], references: Iterable[Sequence[str]], java: bool = False
+    candidates: Iterable[str],
+    references: Iterable[Sequence[str]],
+    java: bool = False,
+    *,
+    by_character: bool = False,
 ) -> ScoreSheet:
     """BLEU-1 to 4, ROUGE-L and CIDEr-D, times 100, as the official COCO scorer gives them.
 
@@ -33,10 +45,11 @@ def score_captions(
     (80, [100.0, 50.0])
 
     Args:
-        candidates: One caption for each image, as written. Case and punctuation do not count.
+        candidates: One caption for each image, as written. Case, punctuation and markers such as <end> do not count.
         references: A list of captions for each image, in the same order. CIDEr-D weighs phrases by how rare
-            they are among these, so score a whole split at once.
+            they are among these, so score a whole split at once. A single image gets no CIDEr-D.
         java: Adds METEOR and SPICE where they can run. The log says what the others lack.
+        by_character: Splits scripts without spaces into characters, even if both sides have spaces.
 
     Raises:
         UserError: if the arguments are not such lists, differ in length, or leave an image no reference.
@@ -44,7 +57,11 @@ def score_captions(
     candidates, references = paired_lists(candidates=candidates, references=references)
     check_items("candidates", candidates, str, "Give one string for each image.")
     check_items("references", references, is_strings, "Give a list of strings for each image, even of one.")
-    by_character = _is_unspaced(candidates) or _is_unspaced([c for captions in references for c in captions])
+    by_character = (
+        by_character
+        or lacks_spaces(candidates)
+        or lacks_spaces([c for captions in references for c in captions])
+    )
     if by_character:
         _logger.warning(
             "These captions have no spaces between words, so they are scored by character. For scores by word, "
@@ -52,18 +69,22 @@ def score_captions(
         )
 
     def normalize(caption: str) -> str:
-        return " ".join(tokenize(caption, by_character=by_character))
+        return " ".join(words_of(caption, by_character))
 
     # pycocoevalcap's form: image number to space-separated tokens.
     results = {image: [normalize(caption)] for image, caption in enumerate(candidates)}
     truths = {image: list(map(normalize, captions)) for image, captions in enumerate(references)}
-    _check_references(list(truths.values()))
+    if not all(truths.values()) or not any(map(any, truths.values())):
+        raise UserError("there are no reference captions to score against. Give each image at least one.")
 
     pairs = [(results[image][0], truths[image]) for image in results]
     counts = np.array([_bleu_counts(*pair) for pair in pairs], float)
     tallies = {f"BLEU-{n}": Tally(counts, functools.partial(_bleu, n)) for n in range(1, 5)}
     tallies["ROUGE-L"] = Tally.of_mean(100 * Rouge().compute_score(truths, results)[1])
-    tallies["CIDEr-D"] = Tally.of_mean(100 * cider_d(*zip(*pairs, strict=True)))
+    if len(set(map(frozenset, truths.values()))) > 1:
+        tallies["CIDEr-D"] = Tally.of_mean(100 * cider_d(*zip(*pairs, strict=True)))
+    else:
+        _logger.warning("CIDEr-D is left out. It needs several images with different references.")
     scores = ScoreSheet.of(tallies)
     for name, (corpus, each) in (java_scores(truths, results) if java else {}).items():
         scores.corpus[name], scores.per_image[name] = 100 * float(corpus), 100 * np.array(each, float)
@@ -73,6 +94,12 @@ def score_captions(
     return scores
 
 
+def words_of(caption: str, by_character: bool | None = None) -> list[str]:
+    """Those that are scored."""
+    bare = _BARE_MARKERS.fullmatch(caption)
+    return tokenize(_MARKER.sub(" ", bare[1] if bare else caption), by_character=by_character)
+
+
 def bad_ending_rate(candidates: Sequence[str]) -> float:
     """The percentage of captions that stop on an article or a preposition, as in "a man with a"."""
     return 100 * sum(bad_ending(caption) is not None for caption in candidates) / max(len(candidates), 1)
@@ -80,7 +107,7 @@ def bad_ending_rate(candidates: Sequence[str]) -> float:
 
 def bad_ending(caption: str) -> str | None:
     """The last word, if it is an article or a preposition."""
-    return next((word for word in tokenize(caption)[-1:] if word in _BAD_ENDINGS), None)
+    return next((word for word in words_of(caption)[-1:] if word in _BAD_ENDINGS), None)
 
 
 def _bleu_counts(candidate: str, references: Sequence[str]) -> list[int]:
@@ -95,18 +122,8 @@ def _bleu(n: int, counts: Float[np.ndarray, "... 10"]) -> Float[np.ndarray, "...
     return 100 * np.exp(1 - 1 / brevity) * precisions.prod(axis=-1) ** (1 / n)
 
 
-def _is_unspaced(captions: Sequence[str]) -> bool:
+def lacks_spaces(captions: Sequence[str]) -> bool:
     """Decided for a whole side, since one short caption cannot show it and both sides must be split alike."""
     phrases = [caption for caption in captions if has_unspaced_script(caption)]
     never_spaced = len(phrases) > len(captions) / 2 and not any(" " in caption.strip() for caption in phrases)
     return never_spaced or is_unspaced(" ".join(phrases))
-
-
-def _check_references(references: Sequence[Sequence[str]]) -> None:
-    if not all(references) or not any(map(any, references)):
-        raise UserError("there are no reference captions to score against. Give each image at least one.")
-    if len({frozenset(captions) for captions in references}) == 1:
-        _logger.warning(
-            "CIDEr-D is 0 here, however good the captions. It weighs a phrase by how few of the scored "
-            "images have it in their references, so it needs many different images: score a whole split."
-        )

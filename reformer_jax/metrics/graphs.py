@@ -5,7 +5,6 @@ each score their own images.
 """
 
 import collections
-import logging
 import math
 from collections.abc import Collection, Iterable, Sequence
 from statistics import fmean
@@ -19,9 +18,7 @@ from reformer_jax.boxes import iou
 from reformer_jax.errors import UserError
 from reformer_jax.metrics.arguments import as_list, check_items, is_strings, paired_lists
 from reformer_jax.metrics.significance import ScoreSheet, Tally, sum_of_ratios
-from reformer_jax.scene import Relation, Scene, name_key
-
-_logger = logging.getLogger(__name__)
+from reformer_jax.scene import Relation, Renaming, Scene, name_key
 
 CUTOFFS = (20, 50, 100)
 METRICS = tuple(f"{kind}@{k}" for kind in ("R", "ngR", "mR", "zR") for k in CUTOFFS)
@@ -35,11 +32,36 @@ Triplet = tuple[str, str, str]
 class ImageHits(TypedDict):
     """One image's outcome, as plain JSON values. Each list has an entry for each true relation."""
 
-    predicted: bool  # Whether the prediction has any relation.
+    several_a_pair: bool  # Whether the prediction gives any pair more than one predicate.
     predicates: list[str]
     unseen: list[bool]
     ranks: list[int]  # Of the first hit, from 0, among each pair's best predicates; 100 for a miss.
     unconstrained_ranks: list[int]  # The same among all predicates of all pairs.
+
+
+class Names:
+    """Name tables, by which both sides' graphs are renamed before they are compared."""
+
+    def __init__(self, tables: Iterable[Sequence[Renaming] | None]) -> None:
+        rows = {
+            (kind, name_key(old), name_key(new)) for table in set(tables) for kind, old, new in table or ()
+        }
+        self.table = {(kind, old): new for kind, old, new in rows}
+        for kind, old, new in sorted(rows):
+            if self.of(kind, old) != new or self.of(kind, new) != new:
+                remedy = "Give `score` one table for all with --names."
+                raise UserError(f"the results' models rename the {kind} {old!r} differently. {remedy}")
+
+    def of(self, kind: str, name: str) -> str:
+        return self.table.get((kind, name_key(name)), name_key(name))
+
+    def scene(self, scene: Scene) -> Scene:
+        if not (self.table and scene.relations and scene.labels):
+            return scene
+        return scene.replace(
+            labels=[self.of("label", name) for name in scene.labels],
+            relations=[r._replace(predicate=self.of("predicate", r.predicate)) for r in scene.relations],
+        )
 
 
 def score_graphs(
@@ -57,12 +79,14 @@ def score_graphs(
 
     Args:
         predictions: A `Scene` for each image, with boxes, labels and any number of relations, several a pair too.
+            Their `renamings` apply to all the names given here.
         truths: A `Scene` for each image, in the same order and at the same size. Its `truth` counts, if it has one.
         predicates: Those that mR@K averages over, beside all that are true somewhere.
         seen: The (subject, predicate, object) names of training. zR@K is the recall of all others.
 
     Returns:
-        The scores by name. One that no image has a true relation for is left out.
+        The scores by name. One that no image has a true relation for is left out, as is ngR@K where
+        no pair has several predicates.
 
     Raises:
         UserError: if the arguments are not such lists or differ in length, or if relations lack labels.
@@ -70,13 +94,18 @@ def score_graphs(
     predictions, truths = paired_lists(predictions=predictions, truths=truths)
     check_items("predictions", predictions, Scene, "Give a `Scene` for each image.")
     check_items("truths", truths, Scene, "Give a `Scene` for each image.")
+    names = Names(prediction.renamings for prediction in predictions)
     if predicates is not None:
         check_items("predicates", predicates := as_list("predicates", predicates), str, "Give their names.")
+        predicates = [names.of("predicate", name) for name in predicates]
     if seen is not None:
         remedy = 'Give names in threes, as in ("man", "riding", "horse").'
         check_items("seen", listed := as_list("seen", seen), _is_triplet, remedy)
-        seen = {(name_key(subject), name_key(verb), name_key(target)) for subject, verb, target in listed}
-    return recalls((image_hits(*pair, seen) for pair in zip(predictions, truths, strict=True)), predicates)
+        seen = {(names.of("label", s), names.of("predicate", p), names.of("label", o)) for s, p, o in listed}
+    pairs = zip(
+        map(names.scene, predictions), (names.scene(truth.annotated) for truth in truths), strict=True
+    )
+    return recalls((image_hits(*pair, seen) for pair in pairs), predicates)
 
 
 def triplets(scene: Scene) -> list[Triplet]:
@@ -89,8 +118,9 @@ def image_hits(prediction: Scene, truth: Scene, seen: Collection[Triplet] | None
     graph = truth.annotated
     true_triplets = triplets(graph)
     unconstrained, constrained = _rank(prediction)
+    said = {relation[:3] for relation in prediction.relations or ()}
     return ImageHits(
-        predicted=bool(prediction.relations),
+        several_a_pair=len({(s, o) for s, _, o in said}) < len(said),
         predicates=[predicate for _, predicate, _ in true_triplets],
         unseen=[seen is not None and triplet not in seen for triplet in true_triplets],
         ranks=_first_hits(graph, prediction, constrained),
@@ -99,26 +129,16 @@ def image_hits(prediction: Scene, truth: Scene, seen: Collection[Triplet] | None
 
 
 def recalls(images: Iterable[ImageHits], predicates: Sequence[str] | None = None) -> dict[str, float]:
-    """Averages over images. A recall that no image has a true relation for is left out."""
-    annotated = [image for image in images if image["predicates"]]
-    scored = [image for image in annotated if image["predicted"]]
-    if len(scored) < len(annotated):
-        _logger.warning(
-            "%d of %d images with true relations have no predicted relation. The benchmark's protocol "
-            "leaves them out; counted as misses, they would lower R@K by %.1f%% of its value.",
-            len(annotated) - len(scored),
-            len(annotated),
-            100 * (1 - len(scored) / len(annotated)),
-        )
-    if not annotated:
-        return {}
-    if not scored:
-        return {f"{name}@{k}": 0.0 for name in ("R", "ngR", "mR") for k in CUTOFFS}
+    """Averages over images, of which one without a predicted relation has only misses.
 
-    names = _mean_recall_names(annotated, predicates)
+    A recall that no image has a true relation for is left out. So is ngR@K where each pair has one predicate,
+    since the others that it ranks are then unknown.
+    """
+    scored = [image for image in images if image["predicates"]]
+    names, is_unconstrained = _mean_recall_names(scored, predicates), any(i["several_a_pair"] for i in scored)
     scores = {}
     for metric in METRICS:
-        if groups := group_recalls(scored, metric):
+        if (is_unconstrained or not metric.startswith("ngR")) and (groups := group_recalls(scored, metric)):
             scores[metric] = math.fsum(groups.values()) / (len(names) if metric.startswith("mR") else 1)
     return scores
 
@@ -138,7 +158,7 @@ def shares(image: ImageHits, metric: str) -> dict[str, float]:
     ranks = image["unconstrained_ranks"] if kind == "ngR" else image["ranks"]
     hits = collections.defaultdict(list)
     for rank, predicate, unseen in zip(ranks, image["predicates"], image["unseen"], strict=True):
-        if image["predicted"] and (unseen or kind != "zR"):
+        if unseen or kind != "zR":
             hits[predicate if kind == "mR" else "all"].append(rank < int(cutoff))
     return {group: 100 * sum(found) / len(found) for group, found in hits.items()}
 

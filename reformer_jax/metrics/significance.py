@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from scipy import sparse, special
 
-RESAMPLES = 1000
-_AT_ONCE = 100
+_AT_ONCE = 1000  # Images.
+_ROUNDING = 1e-9
 
 
 class Tally(NamedTuple):
-    """A score as a function of counts that are summed over images, so that images can be weighted."""
+    """A score as a function of counts that are summed over images, so that any can be left out."""
 
     counts: Float[np.ndarray, "images counts"] | sparse.csr_array
     score: Callable[[Float[np.ndarray, "... counts"]], Float[np.ndarray, "..."]]
@@ -51,6 +51,11 @@ class ScoreSheet:
     def of_image(self, image: int) -> dict[str, float]:
         return {name: float(each[image]) for name, each in self.per_image.items() if np.isfinite(each[image])}
 
+    def interval(self, metric: str) -> tuple[float, float] | None:
+        """The 95% confidence interval, within the metric's range."""
+        ends, highest = estimate(self.tallies[metric]).interval, 1000.0 if metric == "CIDEr-D" else 100.0
+        return ends and (max(ends[0], 0.0), min(ends[1], max(highest, self.corpus[metric])))
+
     def __or__(self, other: "ScoreSheet") -> "ScoreSheet":
         per_image = self.per_image | other.per_image
         return ScoreSheet(self.corpus | other.corpus, per_image, self.tallies | other.tallies)
@@ -62,23 +67,6 @@ def sum_of_ratios(sums: Float[np.ndarray, "... counts"]) -> Float[np.ndarray, ".
     return (above / np.where(below > 0, below, 1)).sum(axis=-1)
 
 
-def resampled(tally: Tally) -> Float[np.ndarray, " resamples"]:
-    """The score under random weights for the images: Rubin's Bayesian bootstrap.
-
-    Unlike drawing with replacement, it drops no image, and so no rare predicate from mR@K. The weights depend
-    only on the number of images, so the results of two systems are paired and may be subtracted.
-    """
-    random, shape = np.random.default_rng(0), (_AT_ONCE, tally.counts.shape[0])
-    sums = [random.exponential(size=shape) @ tally.counts for _ in range(RESAMPLES // _AT_ONCE)]
-    return tally.score(np.concatenate(sums))
-
-
-def interval(resamples: Float[np.ndarray, " resamples"]) -> tuple[float, float]:
-    """The central 95%."""
-    low, high = np.percentile(resamples, [2.5, 97.5])
-    return float(low), float(high)
-
-
 class PairedTest(NamedTuple):
     """A paired two-tailed t-test. `t` and `p` are None where too few images or no spread leave them open."""
 
@@ -88,16 +76,46 @@ class PairedTest(NamedTuple):
     p: float | None
 
 
-def paired_t_test(first: Float[np.ndarray, " images"], second: Float[np.ndarray, " images"]) -> PairedTest:
-    """Tests `first - second`, over the images on which neither is NaN."""
-    differences = first - second
-    differences = differences[~np.isnan(differences)]
-    images = len(differences)
-    mean = float(differences.sum() / max(images, 1))
-    if images < 2:
-        return PairedTest(images, mean, t=None, p=None)
-    if np.ptp(differences) == 0:
-        # Every image moves alike, so t is 0/0 or infinite, and JSON can hold neither.
-        return PairedTest(images, mean, t=None if mean else 0.0, p=0.0 if mean else 1.0)
-    t = float(mean / differences.std(ddof=1) * np.sqrt(images))
-    return PairedTest(images, mean, t, p=float(2 * special.stdtr(images - 1, -abs(t))))
+class Estimate(NamedTuple):
+    """A score or a difference with its standard error, from which come both its interval and its test."""
+
+    images: int
+    value: float
+    error: float | None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        if self.error is None:
+            return None
+        reach = self.error * float(special.stdtrit(self.images - 1, 0.975))
+        return self.value - reach, self.value + reach
+
+    @property
+    def test(self) -> PairedTest:
+        images, value, error = self
+        if error is None:
+            return PairedTest(images, value, t=None, p=None)
+        if error == 0:  # Every image moves alike, so t is 0/0 or infinite, and JSON can hold neither.
+            return PairedTest(images, value, t=None if value else 0.0, p=0.0 if value else 1.0)
+        return PairedTest(
+            images, value, value / error, float(2 * special.stdtr(images - 1, -abs(value / error)))
+        )
+
+
+def estimate(first: Tally, minus: Tally | None = None) -> Estimate:
+    """The error comes from leaving out each image in turn: the jackknife. For a mean it is Student's exactly."""
+    value, without_each, counted = np.zeros(()), np.zeros(()), np.zeros((), bool)
+    for sign, (counts, score) in zip((1, -1), filter(None, (first, minus)), strict=False):
+        total, starts = counts.sum(axis=0), range(0, counts.shape[0], _AT_ONCE)
+        value = value + sign * score(total)
+        without_each = without_each + sign * np.hstack(
+            [score(total - counts[n : n + _AT_ONCE]) for n in starts]
+        )
+        counted = counted | (abs(counts).sum(axis=1) > 0)
+    images = int(counted.sum())
+    error = _unless_tiny(np.sqrt(images - 1) * without_each[counted].std()) if images > 1 else None
+    return Estimate(images, _unless_tiny(value), error)
+
+
+def _unless_tiny(value: Float[np.ndarray, ""]) -> float:
+    return float(value) if abs(value) > _ROUNDING else 0.0

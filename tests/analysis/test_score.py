@@ -1,9 +1,11 @@
+import csv
 import json
 
 import numpy as np
 import pytest
 from scipy import stats
 
+import reformer_jax
 from reformer_jax import Scene, UserError
 from reformer_jax.analysis.score import score as score_in_python
 from reformer_jax.cli import main
@@ -255,7 +257,7 @@ def test_the_python_twin_takes_scenes():
         score_in_python(["a dog"], truths)
 
 
-def test_the_interval_of_a_difference_is_paired_and_close_to_student_s():
+def test_the_interval_of_a_difference_is_paired_and_student_s():
     random, words = np.random.default_rng(0), np.array([f"w{number}" for number in range(50)])
     said = [random.choice(words, 8) for _ in range(300)]
     truths = [scene(i, None, captions=[" ".join(each)]) for i, each in enumerate(said)]
@@ -267,7 +269,7 @@ def test_the_interval_of_a_difference_is_paired_and_close_to_student_s():
     analysis = score_in_python(longer, truths, against=shorter)
     differences = analysis.per_image["ROUGE-L"] - score_in_python(shorter, truths).per_image["ROUGE-L"]
     expected = stats.ttest_1samp(differences, 0).confidence_interval()
-    assert analysis.difference_intervals["ROUGE-L"] == pytest.approx(expected, abs=0.15)
+    assert analysis.difference_intervals["ROUGE-L"] == pytest.approx(expected)
     assert np.ptp(analysis.intervals["ROUGE-L"]) > 2 * np.ptp(expected)
 
 
@@ -293,9 +295,77 @@ def test_one_system_without_labels_or_graphs_gets_its_page(score, tmp_path):
         (["--tables", "poor.json"], "is not a folder"),
         (["--photos", "."], "Add --html"),
         (["--html", "page.html", "--photos", "gone"], "gone does not exist"),
+        (["--html", "page.html", "--photos", "good.json"], "no photograph of these images"),
         (["--split", "val"], "Name another split"),
     ],
 )
 def test_bad_flags_are_refused_before_scoring(score, flags, message):
     assert score("good.json", *flags, status=2) == ""
-    assert message in score.log
+    assert message in score.log and "captions, of which" not in score.log
+
+
+@pytest.mark.parametrize(
+    ("true", "ours"),
+    [("reference", "prediction"), ("caption", "Generated Caption"), ("text", "pred"), ("reference", "blip")],
+)
+@pytest.mark.parametrize("suffix", ["csv", "json", "jsonl"])
+def test_a_reference_beside_the_prediction_is_never_scored(score, true, ours, suffix):
+    rows = [{"image_id": i, true: REFERENCES[i][0], ours: GOOD[i]} for i in GOOD]
+    with open("run.csv", "w", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    write("run.json", rows)
+    write("run.jsonl", *rows)
+    if ours == "blip":
+        score(f"run.{suffix}", status=2)
+        assert "'blip'" in score.log
+    else:
+        assert score(f"run.{suffix}", "--json") == pytest.approx(direct(GOOD).corpus)
+
+
+def test_two_systems_are_compared_on_the_same_images():
+    truths = [scene(i, [(0, "on", 1)]) for i in range(10)]
+    quiet = [scene(i, [(0, "on", 1)] if i < 2 else []) for i in range(10)]
+    full = [scene(i, [(0, "on" if i < 6 else "near", 1)]) for i in range(10)]
+    analysis = score_in_python(quiet, truths, against=full)
+    assert (analysis.scores["R@50"], analysis.against["R@50"]) == (20, 60)
+    assert analysis.t_test["R@50"][:2] == analysis.t_test["mR@50"][:2] == (10, -40)
+
+
+def test_two_systems_are_split_into_words_alike():
+    truths = [scene(i, None, captions=[text]) for i, text in enumerate(["一只 猫 在 草地 上 跑", "两只 猫"])]
+    spaced = [scene(i, None, caption=text) for i, text in enumerate(["一只 狗 在 草地 上 跑", "两只 猫"])]
+    joined = [each.replace(caption=each.caption.replace(" ", "")) for each in spaced]
+    analysis = score_in_python(spaced, truths, against=joined)
+    assert analysis.scores == analysis.against
+
+
+@pytest.mark.parametrize(("short", "long"), [(24, 16), (2, 1), (1, 2)])
+def test_difference_interval_and_p_are_about_one_statistic(short, long):
+    """One system is right on more captions, and the other on more words."""
+    said = [[f"w{image}x{n}" for n in range(5 if image < short else 40)] for image in range(short + long)]
+    truths = [scene(i, None, captions=[" ".join(words)]) for i, words in enumerate(said)]
+    first, second = (
+        [
+            scene(i, None, caption=" ".join(w if len(w) == length else "x" * len(w)))
+            for i, w in enumerate(said)
+        ]
+        for length in (5, 40)
+    )
+    analysis = score_in_python(first, truths, against=second)
+    for metric, (low, high) in analysis.difference_intervals.items():
+        difference, test = analysis.scores[metric] - analysis.against[metric], analysis.t_test[metric]
+        assert difference == pytest.approx(test.mean_difference) == pytest.approx((low + high) / 2)
+        assert (test.p < 0.05) == (low * high > 0) and test.t * difference > 0
+
+
+def test_results_bring_their_models_names(score, tmp_path):
+    on, table = [(0, "riding", 1)], [("label", "man", "person"), ("predicate", "ride", "riding")]
+    splits = {1: "train", 2: "test", 3: "test"}
+    write_dataset("packed", [scene(i, [(0, "ride", 1)], split=split) for i, split in splits.items()])
+    ours = [scene(i, on, labels=["person", "horse"], renamings=table) for i in (2, 3)]
+    reformer_jax.write_scenes("ours.jsonl", ours)
+    scores = score("ours.jsonl", "--json", references="packed")
+    assert scores == score_in_python(ours, "packed").scores
+    assert (scores["R@20"], scores["mR@20"], "zR@20" in scores) == (100, 100, False)
+    (tmp_path / "names.csv").write_text("kind,from,to\nlabel,man,guy\n")
+    assert score("ours.jsonl", "--json", "--names", "names.csv", references="packed")["R@20"] == 0

@@ -10,8 +10,8 @@ from scipy import stats
 
 from reformer_jax import Scene, UserError
 from reformer_jax.formats.coco_results import write_coco_results
-from reformer_jax.metrics.captions import bad_ending_rate, score_captions
-from reformer_jax.metrics.significance import Tally, interval, paired_t_test, resampled
+from reformer_jax.metrics.captions import bad_ending_rate, score_captions, words_of
+from reformer_jax.metrics.significance import Tally, estimate
 
 REFERENCES = [
     ["A dog runs on the grass.", "A brown dog."],
@@ -33,8 +33,9 @@ def test_cider_and_bleu_equal_pycocoevalcap(images):
         dict(enumerate(references)), {i: [c] for i, c in enumerate(candidates)}
     )
     scores = score_captions(candidates, references)
-    assert scores.corpus["CIDEr-D"] == pytest.approx(100 * corpus, abs=1e-9)
-    np.testing.assert_allclose(scores.per_image["CIDEr-D"], 100 * each, atol=1e-9)
+    assert ("CIDEr-D" in scores.corpus) == (len(set(map(frozenset, references))) > 1)
+    assert scores.corpus.get("CIDEr-D", 0) == pytest.approx(100 * corpus, abs=1e-9)
+    np.testing.assert_allclose(scores.per_image.get("CIDEr-D", 0), 100 * each, atol=1e-9)
     corpus, each = Bleu(4).compute_score(
         dict(enumerate(references)), {i: [c] for i, c in enumerate(candidates)}, verbose=0
     )
@@ -61,8 +62,8 @@ def test_wrong_arguments_are_named(candidates, references, message):
 def test_the_interval_of_a_mean_is_students():
     values = np.random.default_rng(1).normal(50, 20, size=400)
     expected = stats.t.interval(0.95, 399, values.mean(), stats.sem(values))
-    found = resampled(Tally.of_mean(np.append(values, [np.nan] * 100)))
-    assert interval(found) == pytest.approx(expected, abs=0.25)
+    found = estimate(Tally.of_mean(np.append(values, [np.nan] * 1000)))
+    assert found.interval == pytest.approx(expected)
 
 
 def test_bleus_interval_is_that_of_scoring_resampled_images():
@@ -75,8 +76,36 @@ def test_bleus_interval_is_that_of_scoring_resampled_images():
         )[0][0]
         for i in random.integers(60, size=(150, 60))
     ]
-    found = resampled(score_captions(candidates, references).tallies["BLEU-1"])
-    assert (found.mean(), found.std()) == pytest.approx((100 * np.mean(draws), 100 * np.std(draws)), abs=0.6)
+    found = estimate(score_captions(candidates, references).tallies["BLEU-1"])
+    assert (found.value, found.error) == pytest.approx((100 * np.mean(draws), 100 * np.std(draws)), abs=0.6)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<START> {} <END>",
+        "<s>{}</s><pad><pad>",
+        "startseq {} endseq",
+        "[CLS] {} [SEP]",
+        "{}.<|endoftext|>",
+        "<bos> {} <eos>",
+        "<SOS> {} <EOS>",
+        "start {} end",
+        "sos {} eos",
+    ],
+)
+def test_markers_are_no_words(form):
+    plain = ["a dog runs on", "two cats on a <unk>", "the end"]
+    marked = list(map(form.format, plain))
+    expected = score_captions(plain, REFERENCES).corpus
+    assert score_captions(marked, REFERENCES).corpus == expected
+    assert score_captions(plain, [list(map(form.format, each)) for each in REFERENCES]).corpus == expected
+    assert bad_ending_rate(marked) == bad_ending_rate(plain) > 0
+
+
+def test_words_that_only_look_like_markers_count():
+    assert words_of("start of a race, with a Canon EOS") == "start of a race with a canon eos".split()  # noqa: SIM905
+    assert words_of("a <unk> at the end") == ["a", "<unk>", "at", "the", "end"]
 
 
 def test_case_and_punctuation_do_not_count():
@@ -93,11 +122,10 @@ def test_an_odd_caption_moves_no_other_images_score(first):
         np.testing.assert_array_equal(odd[name][1:], plain[name][1:])
 
 
-def test_one_image_gets_a_warning_about_cider(said):
-    score_captions(["a dog"] * 3, REFERENCES)
-    assert not said.text
-    assert score_captions(REFERENCES[1], REFERENCES[1:2]).corpus["CIDEr-D"] == 0
-    assert "CIDEr-D is 0" in said.text
+@pytest.mark.parametrize("copies", [1, 3])
+def test_one_image_has_no_cider(copies):
+    scores = score_captions(REFERENCES[1] * copies, REFERENCES[1:2] * copies)
+    assert scores.corpus.keys() == scores.of_image(0).keys() == {*(f"BLEU-{n}" for n in "1234"), "ROUGE-L"}
 
 
 @pytest.mark.parametrize("references", [[], [[]], [["a dog"], []], [["."]]])
@@ -111,9 +139,13 @@ def test_bad_endings():
     assert bad_ending_rate([]) == 0
 
 
+def paired_t_test(first, second):
+    return estimate(Tally.of_mean(first), Tally.of_mean(second)).test
+
+
 def test_t_test_equals_scipy():
     first, second = np.random.default_rng(0).normal(size=(2, 30))
-    first[3] = second[7] = np.nan
+    first[[3, 7]] = second[[3, 7]] = np.nan
     expected = stats.ttest_rel(first, second, nan_policy="omit")
     test = paired_t_test(first, second)
     assert (test.images, test.t, test.p) == pytest.approx((28, expected.statistic, expected.pvalue))

@@ -89,12 +89,28 @@ def test_a_predicate_unknown_to_the_model_counts_in_the_mean():
     assert score_graphs([riding([(0, "on", 1)])], [truth], predicates=["on"])["mR@20"] == 50
 
 
-def test_images_without_predictions_are_skipped_aloud(said):
+def test_an_image_without_predictions_has_only_misses():
     truth, nothing = riding([(0, "on", 1)]), Scene(id=1, width=50, height=50)
-    assert score_graphs([truth, nothing], [truth, truth])["R@20"] == 100
-    assert "1 of 2 images" in said.text
+    scores = score_graphs([truth, nothing], [truth, truth], seen=[])
+    assert (scores["R@20"], scores["mR@20"], scores["zR@20"]) == (50, 50, 50)
     assert score_graphs([nothing], [truth])["R@20"] == 0
     assert score_graphs([truth], [nothing]) == {}
+
+
+def test_one_predicate_a_pair_gives_no_unconstrained_recall():
+    scores = score_graphs([riding([(0, "on", 1), (0, "on", 1), (1, "under", 0)])], [riding([(0, "on", 1)])])
+    assert {metric.split("@")[0] for metric in scores} == {"R", "mR"}
+
+
+def test_a_predictions_renamings_apply_to_every_name():
+    table = [("label", "man", "person"), ("predicate", "ride", "riding")]
+    prediction = riding([(0, "riding", 1)], labels=["person", "horse"], renamings=table)
+    truth = riding(None, truth=riding([(0, "Ride", 1)]))
+    scores = score_graphs([prediction], [truth], ["ride"], [("man", "ride", "horse")])
+    assert (scores["R@20"], scores["mR@20"], "zR@20" in scores) == (100, 100, False)
+    for other in (("label", "man", "guy"), ("label", "person", "human")):
+        with pytest.raises(UserError, match="rename the label 'man' differently"):
+            score_graphs([prediction, prediction.replace(renamings=[other])], [truth, truth])
 
 
 def test_triplets_need_labels():
