@@ -23,6 +23,7 @@ from tests import tiny
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 DECODER = EXAMPLES / "geometric_decoder.py"
+HEAD = EXAMPLES / "bilinear_relations.py"
 
 
 def spread(network, encoded, batch):
@@ -133,6 +134,18 @@ def test_a_model_folder_runs_no_code_until_the_user_names_it(run, tiny_data, tmp
     assert captions == [
         found.caption for found in model.describe(reformer_jax.read_scenes(tiny_data[1], "test"))
     ]
+
+
+def test_the_relation_head_is_trained_saved_and_used_in_prediction(tiny_data, tmp_path):
+    reformer_jax.train(tiny.config((tiny_data[0], ""), str(HEAD), report_split="none"), tmp_path)
+    with pytest.raises(UserError, match="BilinearHead"):
+        reformer_jax.load(tmp_path / "model")
+    model = reformer_jax.load(tmp_path / "model", code=HEAD)
+    scene = next(scene for scene in reformer_jax.read_scenes(tiny_data[0], "test") if len(scene.boxes) > 1)
+    without = model.network()
+    without.relation_head.to_score.kernel[...] = jnp.zeros_like(without.relation_head.to_score.kernel[...])
+    change = model.predicate_probabilities(scene) - model.with_network(without).predicate_probabilities(scene)
+    assert np.nanmax(np.abs(change)) > 1e-4
 
 
 def test_a_variant_that_could_not_be_saved_is_refused(tiny_data, tmp_path):
