@@ -33,7 +33,20 @@ _CHIPS = {
     "v5e": _Chip("v5litepod", axes=2, gibibytes=16),
     "v5p": _Chip("v5p", axes=3, gibibytes=95),
     "v6e": _Chip("v6e", axes=2, gibibytes=32),
+    "h100": _Chip("NVIDIA H100", axes=2, gibibytes=80),
 }
+# The published figures of the SXM card, as the GPU compiler wants them when it has no device to ask.
+_H100 = """
+    platform_name: "CUDA" device_description_str: "NVIDIA H100" dnn_version_info { major: 9 minor: 10 }
+    gpu_device_info {
+        cuda_compute_capability { major: 9 minor: 0 } core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
+        threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 2048
+        block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+        registers_per_block_limit: 65536 registers_per_core_limit: 65536
+        shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448 shared_memory_per_core: 233472
+        l2_cache_size: 52428800 device_memory_size: 85899345920 memory_bandwidth: 3350000000000
+    }
+"""
 
 
 def compile_for(config: Config, topology: str, hlo_folder: epath.PathLike | None = None) -> dict[str, Any]:
@@ -70,10 +83,25 @@ def describe_devices(topology: str) -> tuple[list[Any], int]:
     chip = _CHIPS.get(generation)
     if chip is None or not re.fullmatch("x".join([r"[1-9]\d*"] * chip.axes), shape):
         raise UserError(
-            f"There is no topology {topology!r}. Write one like v5e:4x4, v6e:2x4, v4:2x2x2 or v5p:4x4x4."
+            f"There is no topology {topology!r}. Write one like v5e:4x4, v6e:2x4, v4:2x2x2 or v5p:4x4x4, or "
+            "h100:2x8 for 2 hosts with 8 GPUs each."
         )
-    if importlib.util.find_spec("libtpu") is None:
-        raise UserError("Compiling for a TPU needs its compiler. Install the [tpu] extra.")
+    platform, plugin = ("cuda", "jax_cuda12_plugin") if generation == "h100" else ("tpu", "libtpu")
+    if importlib.util.find_spec(plugin) is None:
+        raise UserError(f"Compiling for {topology} needs its compiler. Install the [{platform}] extra.")
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    jax.config.update("jax_platforms", "cpu")
+    options = (
+        {"target_config": _H100, "topology": f"1x{shape}"} if platform == "cuda" else _for_tpu(chip, shape)
+    )
+    try:
+        return topologies.get_topology_desc(topology, platform, **options).devices, chip.gibibytes << 30
+    except RuntimeError as error:
+        raise UserError(f"The compiler refuses {topology}: {error}. Name another topology.") from None
+
+
+def _for_tpu(chip: _Chip, shape: str) -> dict[str, str]:
+    """Prepares the environment of the TPU compiler, and gives its options."""
     has_two_cores = chip.axes == 3
     cores = math.prod(map(int, shape.split("x"))) * (2 if has_two_cores else 1)
     # Whatever libtpu does not find here, it asks a cloud's metadata host for.
@@ -82,15 +110,9 @@ def describe_devices(topology: str) -> tuple[list[Any], int]:
         TPU_WORKER_HOSTNAMES="localhost",
         TPU_WORKER_ID="0",
         TPU_ACCELERATOR_TYPE=f"{chip.accelerator}-{cores}",
-        JAX_PLATFORMS="cpu",
     )
     os.environ.setdefault("TPU_LOG_DIR", "disabled")
-    jax.config.update("jax_platforms", "cpu")
-    options = {"chip_config_name": "megacore"} if has_two_cores else {}
-    try:
-        return topologies.get_topology_desc(topology, platform="tpu", **options).devices, chip.gibibytes << 30
-    except RuntimeError as error:
-        raise UserError(f"The TPU compiler refuses {topology}: {error}. Name another topology.") from None
+    return {"chip_config_name": "megacore"} if has_two_cores else {}
 
 
 def _compile(program: TracedStep, topology: str) -> Any:

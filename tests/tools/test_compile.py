@@ -70,7 +70,7 @@ ENTRY %main (p: f32[]) -> f32[] {
     assert traffic == ({"all-reduce": 24, "all-gather": 64, "collective-permute": 3}, 3, 1)
 
 
-@pytest.mark.parametrize("name", ["v5e", "v5e:2x2x2", "v4:2x2", "h100:2x2", "v5e:0x4"])
+@pytest.mark.parametrize("name", ["v5e", "v5e:2x2x2", "v4:2x2", "a100:2x2", "h100:8", "v5e:0x4"])
 def test_unknown_topologies(name, capsys):
     assert main(["compile", f"--topology={name}"]) == 2
     assert "Write one like v5e:4x4" in capsys.readouterr().err
@@ -87,6 +87,17 @@ def test_the_compiler_is_told_to_ask_no_metadata_host(monkeypatch):
         describe_devices("v5e:4x4")
     wanted = {"TPU_SKIP_MDS_QUERY": "1", "TPU_WORKER_ID": "0", "TPU_ACCELERATOR_TYPE": "v5litepod-16"}
     assert wanted.items() <= stopped.value.args[0].items()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("jax_cuda12_plugin"), reason="needs the [cuda] extra")
+def test_every_program_compiles_for_gpus_that_are_not_here(tiny_data, tmp_path):
+    command = [sys.executable, "-m", "reformer_jax", "compile", "--topology=h100:2x2", "--json"]
+    costs = json.loads(subprocess.check_output([*command, f"--hlo={tmp_path}", *tiny.flags(tiny_data)]))
+    assert list(costs["programs"]) == ["relations", "captions", "scst", "beam search"]
+    assert all(0 < cost["memory_share"] < 0.01 for cost in costs["programs"].values())
+    hlo = (tmp_path / "scst.hlo").read_text()
+    assert "all-reduce" in hlo and "bf16" in hlo
 
 
 @pytest.mark.slow
