@@ -21,6 +21,7 @@ from reformer_jax.runtime import streams
 
 _COMMANDS = {
     "predict": (models, "caption photographs or regions, and draw their scene graphs"),
+    "finetune": (training, "teach a model your captions, from a folder of photographs"),
     "train": (training, "train a model, or resume training"),
     "evaluate": (models, "score a model on a packed data set"),
     "ablate": (training, "train variants of a config over several seeds, and compare them"),
@@ -30,7 +31,7 @@ _COMMANDS = {
     "extract": (data, "detect regions and features in photographs"),
     "import": (models, "turn a PyTorch checkpoint of a peer into a model folder"),
     "upload": (models, "share a model folder on the Hugging Face Hub"),
-    "compile": (training, "compile every step for a TPU topology, without a TPU"),
+    "compile": (training, "compile every step for TPUs or GPUs that are not here"),
     "doctor": (training, "check this installation, and print what a bug report needs"),
 }
 

@@ -19,6 +19,10 @@ def add_config(parser: argparse.ArgumentParser) -> None:
         metavar="NAME[:PRESET]",
         help="a config file, or joint, reformer, ort or transformer; presets are demo (default), small and paper",
     )
+    add_config_keys(parser)
+
+
+def add_config_keys(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"Set any key with {PREFIX}KEY=VALUE, as in {PREFIX}data.captions=data/coco."
     for key in DEFAULTS:
         parser.add_argument(PREFIX + key, nargs="?", const="True", help=argparse.SUPPRESS)

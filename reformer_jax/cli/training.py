@@ -53,6 +53,26 @@ def _train(args: argparse.Namespace) -> None:
             print(summary(training, results))
 
 
+def finetune_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("photos", metavar="PHOTOS", help="a folder of photographs")
+    add("--captions", required=True, metavar="F", help="their captions, in any format that `pack` reads")
+    add("--workdir", default="runs/finetuned", metavar="DIR", help="default: %(default)s")
+    add("--model", default="pretrained", help="the model to start from (default: %(default)s)")
+    add("--hold-out", type=float, default=0.15, metavar="SHARE", help="to compare on (default: %(default)s)")
+    add("--skip-bad", action="store_true", help="leave out bad rows and photographs, and list them")
+    flags.add_config_keys(parser)
+
+
+def run_finetune(args: argparse.Namespace) -> None:
+    from reformer_jax.runtime import devices
+    from reformer_jax.tools.finetune import finetune
+
+    devices.keep_freed_memory()
+    options = {"model": args.model, "hold_out": args.hold_out, "skip_bad": args.skip_bad}
+    print(finetune(args.photos, args.captions, args.workdir, **options, overrides=flags.overrides(args)))
+
+
 def ablate_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_config(parser)
     parser.add_argument(
@@ -76,7 +96,7 @@ def run_ablate(args: argparse.Namespace) -> None:
 def compile_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_config(parser)
     parser.add_argument(
-        "--topology", required=True, metavar="CHIP:SHAPE", help="such as v5e:4x4, v6e:2x4 or v4:2x2x2"
+        "--topology", required=True, metavar="CHIP:SHAPE", help="such as v5e:4x4, v4:2x2x2 or h100:1x8"
     )
     parser.add_argument("--hlo", metavar="DIR", help="also write what the compiler made to this folder")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
