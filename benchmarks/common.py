@@ -1,11 +1,15 @@
 """What the benchmarks share: their size, their flags, and measuring time and memory."""
 
 import argparse
+import os
 import resource
+import shlex
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from reformer_jax.config_files import parse_value
@@ -44,6 +48,16 @@ def time_calls(call: Callable[[], Any], repeats: int, period: int = 1) -> dict[s
     median = statistics.median(rest)
     compiling = max(first - median, 0) * period
     return {"seconds": median, "least": min(rest), "most": max(rest), "compile": compiling}
+
+
+def time_process(command: list[str], folder: Path | None = None) -> tuple[float, int]:
+    """Its seconds and its peak memory, which counts what this process holds when it starts."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{shlex.join(command[:4])} ... failed with status {os.waitstatus_to_exitcode(status)}.")
+    return time.perf_counter() - start, host_peak_bytes(usage)
 
 
 def a_second(count: int, unit: str, times: dict[str, float]) -> str:

@@ -17,7 +17,7 @@ from reformer_jax.detector.bottom_up import BottomUp, on_canvas
 from reformer_jax.detector.network import compiled
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import BOTTOM_UP_SIZE, BottomUpRecipe
-from reformer_jax.formats.photos import find_photos
+from reformer_jax.formats.photo_files import find_photos
 from reformer_jax.runtime.devices import keep_freed_memory
 from reformer_jax.tools.compile import describe_devices
 

@@ -7,11 +7,8 @@ The generated data sets take 1.7 GB in the cache folder.
 
 import contextlib
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -70,13 +67,9 @@ def _train(config: str, settings: dict[str, Any]) -> tuple[list[dict[str, Any]],
     command = [sys.executable, "-m", "reformer_jax.main", f"--config={config}"]
     command += [f"--config.{key}={value}" for key, value in settings.items()]
     with tempfile.TemporaryDirectory() as workdir:
-        start = time.perf_counter()
-        process = subprocess.Popen([*command, f"--workdir={workdir}"], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"training failed with status {status}")
+        seconds, memory = common.time_process([*command, f"--workdir={workdir}"])
         lines = (Path(workdir) / "metrics.jsonl").read_text().splitlines()
-        return list(map(json.loads, lines)), time.perf_counter() - start, common.host_peak_bytes(usage)
+        return list(map(json.loads, lines)), seconds, memory
 
 
 if __name__ == "__main__":

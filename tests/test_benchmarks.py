@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from benchmarks import accelerator, claims
+from benchmarks import accelerator, claims, photographs
 
 SMALL = {"width": 16, "heads": 2, "ffn_width": 16, "encoder_layers": 1, "decoder_layers": 1, "max_words": 6}
 SETTINGS = [f"model.{key}={value}" for key, value in SMALL.items()]
@@ -25,6 +25,14 @@ def test_the_claims_compare_models_that_differ(tiny_data, monkeypatch):
     assert [name for name, config in configs.items() if str(tiny_data[0]) in config] == [
         *("reformer", "reformer-without-L_r", "reformer-frozen", "joint")
     ]
+
+
+def test_another_checkout_is_timed_on_its_own_code(tmp_path):
+    (package := tmp_path / "reformer_jax").mkdir()
+    (package / "__init__.py").touch()
+    (package / "__main__.py").write_text("import sys; open('ran', 'w').write(' '.join(sys.argv[1:]))")
+    photographs.Command(["reformer_jax", "predict"], tmp_path, "out.jsonl").run(["a.jpg"])
+    assert (tmp_path / "ran").read_text() == "predict a.jpg --out=out.jsonl"
 
 
 @pytest.mark.slow

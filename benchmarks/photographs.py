@@ -1,0 +1,210 @@
+"""Times `reformer-jax predict` on photographs, as a whole and by part, beside its peers.
+
+python -m benchmarks.photographs PHOTOS... [--references DATA] [--against CHECKOUT] [--repeats 3] [--only NAME ...]
+
+Each command runs in a new process with warm caches, on the first photograph and then on all. The commands take
+turns, so that a machine's changing load meets them alike. The peers need `pip install '.[benchmark]'`.
+"""
+
+import argparse
+import importlib.util
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import reformer_jax
+from benchmarks import common
+
+_CHECKOUT = Path(__file__).parents[1]
+_SMOLVLM = {"SmolVLM": [], "SmolVLM-no-tiles": ["--no-tiles"]}
+_NAMES = ["predict", *_SMOLVLM, "parts", "networks"]
+Rows = list[Sequence[str]]
+
+
+class Command(NamedTuple):
+    """`python -m WORDS PHOTO... --out FILE`, run in `checkout`, whose code it therefore imports."""
+
+    words: list[str]
+    checkout: Path
+    out: Path
+
+    def run(self, photos: Sequence[Path]) -> tuple[float, int]:
+        command = [sys.executable, "-m", *self.words, *map(str, photos), f"--out={self.out}"]
+        return common.time_process(command, self.checkout)
+
+
+def main() -> None:
+    from reformer_jax.formats.photos import photos_in
+
+    parser = common.parser(__doc__)
+    add = parser.add_argument
+    add("photos", nargs="+", type=Path, metavar="PHOTOS", help="files or folders")
+    add("--references", metavar="DATA", help="also score each command's captions against these")
+    add("--against", type=Path, metavar="CHECKOUT", help="also time the predict of this other checkout")
+    add("--smolvlm-precision", default="float32", choices=["float32", "bfloat16"])
+    add("--repeats", type=int, default=3)
+    add("--only", nargs="+", default=_NAMES, choices=_NAMES, metavar="NAME", help="of: %(choices)s")
+    add("--measure", nargs="+", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    paths = [path.absolute() for path in args.photos]
+    photos = [photo for path in paths for photo in (photos_in(path) if path.is_dir() else [path])]
+    if args.measure:
+        print(json.dumps(_measure(args.measure, photos, args.repeats)))
+        return
+    if args.against and not (args.against / "reformer_jax").is_dir():
+        parser.error(f"{args.against} has no folder `reformer_jax`. Name a checkout of this project.")
+    has_peers = importlib.util.find_spec("transformers") is not None
+    if not has_peers:
+        print("The peers are left out. They need `pip install '.[benchmark]'`.")
+
+    # This process stays small until its children have run, since their peak memory counts what it holds.
+    with tempfile.TemporaryDirectory() as folder:
+        commands = _commands(args, has_peers, Path(folder))
+        whole = _time_commands(commands, photos, args.repeats)
+        parts = _in_new_process("parts") if "parts" in args.only else []
+        networks = _networks(has_peers) if "networks" in args.only else []
+        whole = [[*row, *_scores(commands[row[0]].out, args.references)] for row in whole]
+    scores = ["CIDEr-D", "BLEU-4"] if args.references else []
+    _print([f"{len(photos)} photographs", "first s", "each further s", "peak GB", *scores], whole)
+    _print(["part", "s", "peak GB so far"], parts)
+    _print(["network", "input", "s", "GFLOP", "of peak GFLOP/s", "PyTorch's s", "times PyTorch"], networks)
+
+
+def _print(header: Sequence[str], rows: Rows) -> None:
+    from reformer_jax.analysis.tables import markdown_table
+
+    if rows:
+        print("", markdown_table(header, rows), sep="\n")
+
+
+def _commands(args: argparse.Namespace, has_peers: bool, folder: Path) -> dict[str, Command]:
+    commands, predict = {}, ["reformer_jax", "predict"]
+    if "predict" in args.only:
+        commands["predict"] = Command(predict, _CHECKOUT, folder / "ours.jsonl")
+    if args.against:
+        commands[f"predict of {args.against.name}"] = Command(predict, args.against, folder / "other.jsonl")
+    for name, flags in _SMOLVLM.items():
+        if has_peers and name in args.only:
+            words = ["benchmarks.photograph_peers", f"--precision={args.smolvlm_precision}", *flags]
+            commands[name] = Command(words, _CHECKOUT, folder / f"{name}.json")
+    return commands
+
+
+def _time_commands(commands: dict[str, Command], photos: list[Path], repeats: int) -> Rows:
+    """Medians, with the least and the most."""
+    for name, command in commands.items():  # Ours compiles once for each shape of photograph.
+        command.run(photos[:1] if name in _SMOLVLM else photos)
+    rounds: dict[str, list[tuple[float, float, int]]] = {name: [] for name in commands}
+    for _ in range(repeats):
+        for name, command in commands.items():
+            first, memory = command.run(photos[:1])
+            total, memory = command.run(photos) if photos[1:] else (first, memory)
+            rounds[name].append((first, (total - first) / max(len(photos) - 1, 1), memory))
+    rows: Rows = []
+    for name, measured in rounds.items():
+        firsts, furthers, memories = zip(*measured, strict=True)
+        rows.append(
+            [name, _spread(firsts), _spread(furthers) if photos[1:] else "", f"{max(memories) / 1e9:.1f}"]
+        )
+    return rows
+
+
+def _spread(seconds: Sequence[float]) -> str:
+    return f"{statistics.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
+
+
+def _scores(results: Path, references: str | None) -> list[str]:
+    if references is None:
+        return []
+    scores = reformer_jax.score(results, references, java=False).scores
+    return [f"{scores[name]:.1f}" if name in scores else "-" for name in ("CIDEr-D", "BLEU-4")]
+
+
+def _networks(has_peers: bool) -> Rows:
+    """PyTorch and the peak have the precision that ours takes on this machine."""
+    dtype, rate, ours = _in_new_process("networks")
+    rows: Rows = []
+    for name, height, width, seconds, flops in ours:
+        share, peer = f"{flops / seconds / rate:.0%} of {rate / 1e9:,.0f}", ["", ""]
+        if has_peers:
+            theirs = _in_new_process("peer", name, dtype, str(height), str(width))
+            peer = [f"{theirs:.3f}", f"{theirs / seconds:.2f}"]
+        rows.append(
+            [name, f"{width} x {height}, {dtype}", f"{seconds:.3f}", f"{flops / 1e9:.1f}", share, *peer]
+        )
+    return rows
+
+
+def _in_new_process(*what: str) -> Any:
+    command = [sys.executable, "-m", "benchmarks.photographs", *sys.argv[1:], "--measure", *what]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def _measure(what: list[str], photos: list[Path], repeats: int) -> Any:
+    began = time.perf_counter()
+    from reformer_jax.runtime import devices
+
+    devices.keep_freed_memory()  # As the command does. PyTorch gains from it too.
+    if what[0] == "peer":
+        from benchmarks.photograph_peers import network
+
+        name, dtype, height, width = what[1:]
+        return _seconds(network(name, dtype, int(height), int(width)), repeats)
+    return _parts(photos, began) if what[0] == "parts" else _our_networks(photos[0], repeats)
+
+
+def _seconds(call: Callable[[], Any], repeats: int) -> float:
+    return common.time_calls(call, repeats, period=3)["seconds"]
+
+
+def _parts(photos: list[Path], began: float) -> Rows:
+    """One after another. The command overlaps some of them, and so takes less than their sum."""
+    rows: Rows = []
+
+    def part(title: str, work: Callable[[], Any], count: int = 1) -> Any:
+        nonlocal began
+        result, seconds = work(), time.perf_counter() - began
+        rows.append([title, f"{seconds / count:.3f}", f"{common.host_peak_bytes() / 1e9:.1f}"])
+        began += seconds
+        return result
+
+    load = part("importing", lambda: reformer_jax.load)
+    model = part("loading the model", load)
+    detector = part("loading the photograph networks", lambda: model.detector)
+    scenes = part("regions of the first photograph", lambda: list(detector.detect(photos[:1])))
+    part("its caption and graph", lambda: model.describe(scenes))
+    if further := photos[1:]:
+        scenes = part("regions of each further one", lambda: list(detector.detect(further)), len(further))
+        part("its caption and graph", lambda: model.describe(scenes), len(further))
+    return rows
+
+
+def _our_networks(photo: Path, repeats: int) -> tuple[str, float, list[tuple[Any, ...]]]:
+    """Their precision, its matmul peak, and each one's input size, seconds and FLOPs by the compiler's count."""
+    from benchmarks.speed import matmul_peak
+    from reformer_jax.detector.combination import _MODULES
+    from reformer_jax.detector.network import compiled
+    from reformer_jax.formats.photos import read_photo
+
+    combination: Any = reformer_jax.load().detector._networks
+
+    def measure(name: str, pixels: Any) -> tuple[Any, ...]:
+        seconds = _seconds(lambda: list(combination._networks[name]([pixels])), repeats)
+        program: Any = compiled(_MODULES[name](combination.checkpoints[name]))
+        flops = program.func.lower(*program.args, pixels[None]).cost_analysis()["flops"]
+        return name, *pixels.shape[:2], seconds, flops
+
+    rows = [measure(*each) for each in combination.prepare(read_photo(photo), detects=True).items()]
+    dtype = combination.checkpoints[rows[0][0]].dtype.name
+    peak = matmul_peak(dtype)
+    return dtype, peak["flops"] / peak["least"], rows
+
+
+if __name__ == "__main__":
+    main()
