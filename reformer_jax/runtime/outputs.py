@@ -150,6 +150,7 @@ def claimed(path: epath.PathLike, *, wait: float = 0) -> Iterator[Path]:
             try:
                 stage.mkdir(parents=True)
                 yield stage
+                files.confirm_locks()  # Or work that nobody will read is reported as written.
             except OSError:
                 files.confirm_locks()  # A successor has cleared the stage, if that is the cause.
                 raise

@@ -65,13 +65,17 @@ if sys.argv[2] == "output":
     with outputs.replacing(folder / "result") as written:
         sleep()
         written.write_text("sleeper")
+if sys.argv[2] == "finish":
+    with outputs.claimed(folder / "result"):
+        sleep()
+    sys.exit()
 with locks.workdir(folder):
     sleep()
     files.remove(folder / "result") if sys.argv[2] == "remove" else files.write_whole(folder / "result", b"sleeper")
 """
 
 
-@pytest.mark.parametrize("action", ["output", "write", "remove"])
+@pytest.mark.parametrize("action", ["output", "finish", "write", "remove"])
 def test_a_sleeper_leaves_alone_what_its_successor_finished(action, tmp_path, monkeypatch):
     monkeypatch.setattr(locks, "LEASE_SECONDS", 1.5)
     monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 60)
