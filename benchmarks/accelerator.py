@@ -91,11 +91,11 @@ def _parity(product: workload.Product) -> Rows:
     """Relative errors of the cross-entropy loss of four images, and of its whole gradient."""
     stage = product.stage("captions")
     batch = jax.tree.map(lambda x: x[:4], stage.batches(0).captions)
-    weights = stage.placement.get_state(stage.first_weights())
+    weights = stage.plan.placement.get_state(stage.first_weights())
 
     def on(device: jax.Device, dtype: str) -> tuple[float, Weights]:
         def loss(weights: Weights, batch: Any) -> jax.Array:
-            logits = Network.bind(stage.card, weights, dtype)(batch.regions, batch.captions)
+            logits = Network.bind(stage.plan.card, weights, dtype)(batch.regions, batch.captions)
             return caption_loss(logits, batch.captions)
 
         return jax.device_get(jax.jit(jax.value_and_grad(loss))(*jax.device_put((weights, batch), device)))
