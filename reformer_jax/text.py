@@ -1,4 +1,4 @@
-"""Splits captions into words as the official COCO scorer does, without Java.
+"""Splits captions into words as the official COCO scorer does, without Java, and joins them again.
 
 That scorer runs Stanford's Penn Treebank tokenizer, lower-cases, and drops punctuation. Like Stanford's,
 this is a lexer in which the longest match wins. It sees one space-separated chunk at a time, and chunks
@@ -11,6 +11,7 @@ that is written without spaces is split into characters.
 import functools
 import itertools
 import unicodedata
+from collections.abc import Iterable
 
 import regex
 
@@ -95,6 +96,9 @@ _PLAIN_CHARACTERS = str.maketrans(
 _ENTITIES = {"&amp;": "&", "&quot;": '"', "&apos;": "'", "&lt;": " < ", "&gt;": " > ", "&nbsp;": " "}
 # The official scorer means to drop brackets, but looks for these names in upper case, so they stay.
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_BRACKET_OF = {name: bracket for bracket, name in _BRACKETS.items()}
+_BRACKET_NAME = regex.compile("|".join(_BRACKET_OF))
+_OPENERS, _CLOSER = tuple("([{$"), regex.compile(rf"[)\]}}%]|{_CLITIC}|n't")
 # Stanford's tokenizer predates emoji and deletes them, with all else that it does not know.
 _DROPPED = regex.compile(r"""[.?!,:;"'`\p{C}\U00010000-\U0010ffff]|''|\.+|-{1,4}""")
 _OTHER_PUNCTUATION = regex.compile(
@@ -103,6 +107,7 @@ _OTHER_PUNCTUATION = regex.compile(
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*")
 _RUN = regex.compile(rf"(?:{_UNSPACED}\p{{M}}*)+")
+_GAP = regex.compile(rf"(?<={_UNSPACED}\p{{M}}*) (?={_UNSPACED})")
 _LONGEST_MEAN_WORD = 5  # Characters. Segmented Chinese and Japanese have about 2, and Thai 4.
 _FUSED = frozenset({"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"})
 _NUMBERED = regex.compile(r"(?i)(?:^|\P{L})(?:ca|figs?|prop|nos?|art|pp|op)\.$")
@@ -123,6 +128,12 @@ def is_unspaced(text: str) -> bool:
     return not text.isascii() and len(_CHARACTER.findall(text)) > _LONGEST_MEAN_WORD * len(_RUN.findall(text))
 
 
+def is_by_character(vocabulary: Iterable[str]) -> bool:
+    """Whether most of its words in such a script are single characters."""
+    lengths = [len(_CHARACTER.findall(word)) for word in vocabulary if has_unspaced_script(word)]
+    return lengths.count(1) > 2 / 3 * len(lengths)
+
+
 def tokenize(text: str, *, by_character: bool | None = None) -> list[str]:
     """The lower-case words of a caption, without punctuation.
 
@@ -141,6 +152,25 @@ def tokenize(text: str, *, by_character: bool | None = None) -> list[str]:
         if words and chunk[-1] == ".":
             tokens[-1] = _settle_full_stop(words[-1], chunk, following)
     return tokens
+
+
+def spelt(words: Iterable[str], by_character: bool = False) -> str:
+    """The words as a person writes them, in a way that `tokenize` splits as it splits the words themselves.
+
+    >>> spelt("a farmer 's goat -lrb- white -rrb- is n't here".split())
+    "a farmer's goat (white) isn't here"
+    """
+    chunks: list[str] = []
+    for word in words:
+        word = _BRACKET_NAME.sub(lambda name: _BRACKET_OF[name[0]], word)
+        last = chunks[-1] if chunks else ""
+        clings = last.endswith(_OPENERS) or _CLOSER.fullmatch(word) or last + word in _FUSED
+        if last and clings and _split_chunk(last + word) == _split_chunk(last) + _split_chunk(word):
+            chunks[-1] += word
+        else:
+            chunks.append(word)
+    spaced = " ".join(chunks)
+    return unspaced if by_character and is_unspaced(unspaced := _GAP.sub("", spaced)) else spaced
 
 
 def _settle_full_stop(token: str, chunk: str, following: str) -> str:

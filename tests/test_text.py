@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.tokenizer import ptbtokenizer
 
+from reformer_jax.config import ModelConfig
+from reformer_jax.model.card import Card
 from reformer_jax.text import tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="the official tokenizer needs Java")
@@ -86,3 +88,28 @@ def test_any_text_gives_tokens_without_white_space(text):
 def test_joined_tokens_tokenize_to_themselves(words):
     tokens = tokenize(" ".join(words))
     assert tokenize(" ".join(tokens)) == tokens
+
+
+WORDS = "a farmer 's is n't ca can not gon na -lrb- -rrb- -lsb- -rsb- $ 5 % u.s. :-rrb- 3-d = UNK".split()  # noqa: SIM905
+
+
+@given(st.lists(st.sampled_from(range(2, 1 + len(WORDS))) | st.just(1), max_size=8))
+def test_a_written_caption_has_the_same_ids_and_the_same_words_for_the_scorer(ids):
+    card = Card(ModelConfig(), words=tuple(WORDS[:-1]))
+    caption = card.caption_text(ids)
+    assert "-lrb-" not in caption and "-rrb-" not in caption
+    assert card.caption_ids(caption) == ids
+    assert tokenize(caption) == [WORDS[i - 2].lower() for i in ids]
+
+
+@pytest.mark.parametrize(
+    ("caption", "vocabulary"),
+    [
+        ("the dog's bowl [red] isn't 50% off at $5", ""),
+        ("一只小狗在草地上跑", ""),
+        ("一 只 小狗 在 草地 上 跑", "奔跑 男人"),
+    ],
+)
+def test_captions_come_back_as_they_were_written(caption, vocabulary):
+    card = Card(ModelConfig(), words=tuple({*tokenize(caption), *vocabulary.split()}))
+    assert card.caption_text(card.caption_ids(caption)) == caption

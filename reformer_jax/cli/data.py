@@ -151,7 +151,7 @@ def _detector(args: argparse.Namespace) -> "Detector":
     from reformer_jax.inference.folder import read_card
     from reformer_jax.inference.photographs import detector_for
 
-    return detector_for(read_card(args.like), args.weights, args.classes)
+    return detector_for(read_card(args.like), args.weights, args.classes, precision=args.precision, code=code)
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -18,6 +18,8 @@ def predict_flags(parser: argparse.ArgumentParser) -> None:
     add("--model", action="append", metavar="MODEL", help=f"{_MODEL_HELP} (default: pretrained)")
     add("--split", metavar="NAME", help="of a packed data set (default: all)")
     add("--classes", metavar="A,B", help="what to look for in photographs (default: the model's own list)")
+    add("--about", type=_names, default=(), metavar="A,B", help="labels of boxes that the caption must name")
+    add("--stating", type=_names, action="append", default=[], metavar="A,VERB,B", help="a relation to say")
     add("--sizes", nargs="+", default=[], metavar="F", help="image sizes, for regions that lack them")
     add("--labels", metavar="F", help="names for the class numbers in region files")
     add("--feature-source", metavar="NAME", help="the extractor of the region files, as it was given to pack")
@@ -36,12 +38,13 @@ def run_predict(args: argparse.Namespace) -> int:
     from reformer_jax.tools.predict import InputFiles, checked_outputs, predict_files
 
     keep_freed_memory()
-    decoding = Decoding(**flags.choices(args))
+    choices = flags.choices(args) | _values(args, "about", "stating")
+    Decoding(**flags.choices(args))  # Refuses before a model is read.
     check_batch_size(args.batch_size)
     inputs = InputFiles(args.inputs, args.sizes, args.labels, args.feature_source, args.split)
     outputs = checked_outputs(inputs, _values(args, "out", "coco", "html", "png"))
     model = load(args.model, precision=args.precision, classes=args.classes, code=args.code)
-    predict_files(model, inputs, outputs, decoding, args.batch_size)
+    predict_files(model, inputs, outputs, args.batch_size, choices)
     return 2 if inputs.unreadable else 0
 
 
@@ -142,14 +145,20 @@ def run_import(args: argparse.Namespace) -> None:
 def upload_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder")
     parser.add_argument("name", metavar="hf://OWNER/NAME", help="the repository, which is made if need be")
-    parser.add_argument("--private", action="store_true", help="default: a new repository is public")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--private", action="store_true", help="the default: only you and those you invite can read it")
+    add("--public", action="store_true", help="let anyone read the weights, and the words of your captions")
     flags.add_code(parser)
 
 
 def run_upload(args: argparse.Namespace) -> None:
     from reformer_jax.inference.folder import upload
 
-    print(upload(args.model, args.name, private=args.private, code=args.code))
+    print(upload(args.model, args.name, private=not args.public, code=args.code))
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _values(args: argparse.Namespace, *names: str) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from reformer_jax.config import ModelConfig, code_in, code_name, flatten, from_d
 from reformer_jax.config_files import UsersCode, named_code
 from reformer_jax.errors import UserError
 from reformer_jax.inference import hub
-from reformer_jax.inference.readme import README_FILE, readme, write_readme
+from reformer_jax.inference.readme import README_FILE, read_terms, readme, write_readme
 from reformer_jax.model.card import Card
 from reformer_jax.model.network import Network, Weights
 from reformer_jax.runtime import files
@@ -64,6 +64,7 @@ def save_model(
     `scores`, by split, go into its README.
     """
     folder, content = files.as_path(folder), to_dict(card)
+    del content["terms"]  # The README holds them.
     arrays = {name: np.asarray(array, order="C") for name, array in weights.items()}
     checksums = json.dumps({"arrays": _arrays_checksum(arrays), "card": _card_checksums(content)})
     files.write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(arrays, {"checksums": checksums}))
@@ -75,8 +76,10 @@ def save_model(
 
 def find_model(folder: epath.PathLike) -> epath.Path:
     """The folder with the card. A work folder stands for its final model, and a name for a shipped one."""
+    if not isinstance(folder, str | os.PathLike):
+        raise UserError(f"A {type(folder).__name__} names no model. Give the path of a model folder.")
     if os.fspath(folder).startswith(hub.SCHEME):
-        folder = hub.download(os.fspath(folder), (CARD_FILE, WEIGHTS_FILE))
+        folder = hub.download(os.fspath(folder), (CARD_FILE, WEIGHTS_FILE), README_FILE)
     if isinstance(folder, str) and folder in SHIPPED and not epath.Path(folder).exists():
         folder = SHIPPED[folder]
     folder = files.as_path(folder)
@@ -109,14 +112,15 @@ def load_model(folder: epath.PathLike, code: UsersCode | Mapping[str, Any] = ())
             f"in: {', '.join(edited)}. Only {', '.join(_EDITABLE)} may be edited. {_REMEDY}"
         )
     _check_arrays(path, card, weights)
+    card = card.replace(terms=read_terms(folder))
     return Trained(card, {name: array.astype(np.float32, copy=False) for name, array in weights.items()})
 
 
-def upload(model: epath.PathLike, name: str, *, private: bool = False, code: UsersCode = ()) -> str:
+def upload(model: epath.PathLike, name: str, *, private: bool = True, code: UsersCode = ()) -> str:
     """Puts a model folder on the Hugging Face Hub as `hf://OWNER/NAME`, and returns its address.
 
     The model is opened first, with `code` as in `load`, so a damaged one is never shared. Only its card,
-    weights and README go.
+    weights and README go, and only `private=False` lets them go to a public repository.
     """
     folder = find_model(model)
     contents = {README_FILE: readme(*load_model(folder, code), scores={}).encode()}
@@ -138,7 +142,7 @@ def _with_code(folder: epath.Path, card: Card, code: Mapping[str, Any]) -> Card:
 
 def _card(path: epath.Path, content: dict[str, Any]) -> Card:
     files.check_version(path, content, FORMAT_VERSION)
-    known = flatten(to_dict(Card(ModelConfig())))
+    known = flatten(to_dict(Card(ModelConfig()))).keys() - {"terms"}
     if strangers := sorted(flatten(content).keys() - {*known, *_HEADER_KEYS, "config"}):
         raise UserError(
             f"{path} has {', '.join(strangers)}, which release {__version__} does not know. "

@@ -11,9 +11,10 @@ from reformer_jax.runtime import files
 SCHEME = "hf://"
 
 
-def download(name: str, file_names: Sequence[str]) -> Path:
+def download(name: str, file_names: Sequence[str], optional: str) -> Path:
     """The cached folder with these files of one commit. Nothing else is fetched, so no code is."""
     import huggingface_hub
+    from huggingface_hub.errors import EntryNotFoundError
 
     repository, revision = _parse(name)
     with _reporting(
@@ -23,6 +24,8 @@ def download(name: str, file_names: Sequence[str]) -> Path:
         folder = Path(first).parent
         for other in file_names[1:]:
             huggingface_hub.hf_hub_download(repository, other, revision=folder.name)
+        with contextlib.suppress(EntryNotFoundError):
+            huggingface_hub.hf_hub_download(repository, optional, revision=folder.name)
     return folder
 
 
@@ -37,7 +40,7 @@ def commit(name: str, contents: Mapping[str, bytes], private: bool) -> str:
         address = api.create_repo(repository, private=private, exist_ok=True)
         if private and not api.model_info(repository).private:
             raise UserError(
-                f"{name} exists and is public. Make it private on the hub first, or name another."
+                f"{name} exists and is public. To publish the model there, give --public (private=False)."
             )
         additions = [huggingface_hub.CommitOperationAdd(path, content) for path, content in contents.items()]
         api.create_commit(
@@ -59,4 +62,4 @@ def _reporting(what: str, remedy: str) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:  # The client raises its own kinds, and those of its HTTP library.
-        raise UserError(f"{what}: {files.reason(error)}. {remedy}") from error
+        raise UserError(f"{what}: {files.reason(error.__cause__ or error)}. {remedy}") from error

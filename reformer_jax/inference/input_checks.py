@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from reformer_jax.boxes import VIEW_LABEL
+from reformer_jax.boxes import VIEW_LABEL, is_view
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import WEIGHTS_VARIABLES, extract_command
 from reformer_jax.inference.folder import SHIPPED, read_card
@@ -14,6 +14,7 @@ from reformer_jax.model.inputs import UNKNOWN_LABEL
 from reformer_jax.scene import Scene
 
 _logger = logging.getLogger(__name__)
+MOST_TRUE_BOXES = 512  # The memory of a graph grows with their square.
 
 
 def require_output(card: Card, output: str) -> None:
@@ -48,20 +49,34 @@ def check_inputs(card: Card, where: str, has_features: bool, has_labels: bool) -
         raise UserError(f"{where} has no {lack}, and the model knows nothing else. Give its boxes {lack}.")
 
 
+def check_true_boxes(card: Card, where: str, count: int) -> None:
+    if count > (limit := max(MOST_TRUE_BOXES, card.max_regions)):
+        raise UserError(f"{where} has {count} boxes, and a graph can join {limit}. Remove some of them.")
+
+
+def shows_nothing(scene: Scene, card: Card) -> bool:
+    """Whether a caption would be a guess: there is no box of an object, and no features of the picture."""
+    has_features = card.config.use_features and scene.features is not None
+    return not len(scene.boxes) or (not has_features and bool(is_view(scene).all()))
+
+
 class InputWatch:
     """Checks scenes for each member of a model, and afterwards reports what the model could not see in them."""
 
     def __init__(self, cards: Sequence[Card]) -> None:
         self._cards = cards
         self._unknown: set[str] = set()
-        self._cut: list[str | int] = []
+        self._cut: set[str | int] = set()
+        self._empty: set[str | int] = set()
 
-    def check(self, scenes: Iterable[Scene]) -> None:
+    def check(self, scenes: Iterable[Scene], are_cut: bool = True) -> None:
         for scene in scenes:
             for card in self._cards:
                 self._check(scene, card)
-            if len(scene.boxes) > self._cards[0].max_regions:
-                self._cut.append(scene.id)
+            if are_cut and len(scene.boxes) > self._cards[0].max_regions:
+                self._cut.add(scene.id)
+            if all(shows_nothing(scene, card) for card in self._cards):
+                self._empty.add(scene.id)
 
     def _check(self, scene: Scene, card: Card) -> None:
         where = f"image {scene.id!r}"
@@ -83,12 +98,15 @@ class InputWatch:
         if self._unknown:
             names = ", ".join(sorted(self._unknown)[:8])
             _logger.warning("The model does not know %d label(s), such as: %s.", len(self._unknown), names)
+        if self._empty:
+            message = '%d image(s), such as %r, have no "boxes" of objects, and get an empty caption.'
+            _logger.warning(message, len(self._empty), min(self._empty, key=str))
         if self._cut:
             _logger.warning(
                 "%d image(s), such as %r, have more than the model's %d regions. It saw the most confident, "
-                "then the largest.",
+                "then the largest. Only a graph of true boxes is made from all.",
                 len(self._cut),
-                self._cut[0],
+                min(self._cut, key=str),
                 self._cards[0].max_regions,
             )
 

@@ -11,9 +11,11 @@ from PIL import Image
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import BOTTOM_UP, DEFAULT_SOURCE
 from reformer_jax.formats.parsing.report import MAX_BOXES, Report
-from reformer_jax.formats.photos import find_photos, is_photo, read_photo
+from reformer_jax.formats.photo_files import find_photos, holds_several
+from reformer_jax.formats.photos import PhotoFile, is_photo, read_photo
 from reformer_jax.formats.scene_file import note_stray_boxes
 from reformer_jax.model.card import Card
+from reformer_jax.runtime import files
 from reformer_jax.scene import Scene
 
 if TYPE_CHECKING:
@@ -25,7 +27,9 @@ Input = Scene | str | os.PathLike[str] | Image.Image | np.ndarray
 _INPUT_TYPES = Scene | str | os.PathLike | Image.Image | np.ndarray
 
 
-def detector_for(card: Card, weights: str | None = None, classes: Sequence[str] | None = None) -> "Detector":
+def detector_for(
+    card: Card, weights: str | None = None, classes: Sequence[str] | None = None, **options: Any
+) -> "Detector":
     """The detector that makes regions as the model's training data had them."""
     from reformer_jax.detector import Detector
 
@@ -40,23 +44,30 @@ def detector_for(card: Card, weights: str | None = None, classes: Sequence[str] 
             "This model was trained on features from an unnamed extractor, which cannot be made from a "
             "photograph here. Give it region files, or train on the output of `reformer-jax extract`."
         )
-    return Detector.from_source(card.feature_source or DEFAULT_SOURCE, weights, classes=classes)
+    return Detector.from_source(card.feature_source or DEFAULT_SOURCE, weights, classes=classes, **options)
 
 
 def is_one_image(source: object) -> bool:
-    return isinstance(source, _INPUT_TYPES) and not (
-        isinstance(source, str | os.PathLike) and os.path.isdir(source)
-    )
+    if isinstance(source, str | os.PathLike):
+        return not holds_several(files.local_path(source))
+    return isinstance(source, _INPUT_TYPES)
 
 
-def each_image(inputs: Any) -> Iterator[Input]:
+def each_image(inputs: Any) -> Iterator[Input | PhotoFile]:
     """Opens folders, and finds fault with an input before the detector, which may need a download, is asked."""
     several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | dict | np.ndarray)
+    listed = inputs if isinstance(inputs, list | tuple) else ()
+    # Found together, photographs of one name get ids that tell them apart.
+    together = {
+        str(photo): photo for photo in find_photos(s for s in listed if isinstance(s, str | os.PathLike))
+    }
     report = Report()
     for source in inputs if several else [inputs]:
         if isinstance(source, str | os.PathLike):
-            for path in find_photos([source]):
-                yield path if is_photo(path) else read_photo(path)  # Reading says what is wrong with it.
+            for photo in find_photos([source]):
+                if not (photo.member or is_photo(photo.path)):
+                    read_photo(photo)  # It says what is wrong.
+                yield together.get(str(photo), photo)
         elif isinstance(source, _INPUT_TYPES) or hasattr(source, "__array__"):
             yield note_stray_boxes(source, report) if isinstance(source, Scene) else source
         else:

@@ -17,7 +17,7 @@ from reformer_jax.errors import UserError
 from reformer_jax.inference import questions
 from reformer_jax.inference.decoding import check_batch_size
 from reformer_jax.inference.folder import Trained
-from reformer_jax.inference.input_checks import InputWatch
+from reformer_jax.inference.input_checks import MOST_TRUE_BOXES, InputWatch
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import PackedCaptions, Regions
 from reformer_jax.model.network import Weights
@@ -44,6 +44,13 @@ class Predictor:
     @functools.cached_property
     def cards(self) -> tuple[Card, ...]:
         return tuple(member.card.replace(max_regions=self.card.max_regions) for member in self.members)
+
+    @functools.cached_property
+    def for_true_boxes(self) -> "Predictor":
+        """It sees every box. A graph of the largest few would lose true relations."""
+        limit = max(MOST_TRUE_BOXES, self.card.max_regions)
+        members = [Trained(card.replace(max_regions=limit), weights) for card, weights in self.members]
+        return dataclasses.replace(self, members=members)
 
     @functools.cached_property
     def _weights(self) -> list[Weights]:

@@ -5,6 +5,7 @@ A question takes each network of an ensemble with its encoding, then arrays whos
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +23,15 @@ from reformer_jax.model.decoding.beam import beam_search
 from reformer_jax.model.decoding.prefixes import Candidates, Rules, mixed
 from reformer_jax.model.decoding.sampling import sample
 from reformer_jax.model.encoder import Encoded
-from reformer_jax.model.inputs import FIRST_LABEL, FIRST_PREDICATE, PackedCaptions, Regions, log_probability
+from reformer_jax.model.inputs import (
+    END,
+    FIRST_LABEL,
+    FIRST_PREDICATE,
+    PackedCaptions,
+    Regions,
+    log_probability,
+)
+from reformer_jax.model.links import Links
 from reformer_jax.model.network import Network, Weights
 from reformer_jax.model.speedups import cpu_compiler_options, for_decoding
 from reformer_jax.runtime.sharding import Placement
@@ -88,8 +97,25 @@ def attention(
     return jnp.concatenate(of_words, axis=1).mean(axis=1), jnp.concatenate(of_regions, axis=1).mean(axis=1)
 
 
+def links(readings: Readings, captions: PackedCaptions) -> Links:
+    """As probabilities, for the word that each token reads."""
+    each = [
+        network.link_head(encoded, decoder(memory, captions).states, captions)
+        for (network, encoded), (decoder, memory) in zip(readings, _speakers(readings), strict=True)
+    ]
+    lengths, boxes = map(jnp.stack, zip(*each, strict=True))
+    return Links(jax.nn.softmax(lengths).mean(axis=0), jax.nn.sigmoid(boxes).mean(axis=0))
+
+
 def _speakers(readings: Readings) -> list[tuple[Decoder, Memory]]:
     return [(network.decoder, network.decoder.memory(encoded)) for network, encoded in readings]
+
+
+class Steering(NamedTuple):
+    """The regions that a caption is to be about, and the automaton of what it must say."""
+
+    about: Bool[Array, "batch regions"]
+    transitions: Int[Array, "batch states words"]
 
 
 class Ranked(NamedTuple):
@@ -111,7 +137,7 @@ class Describe:
     """The question of an image's captions and graph.
 
     Attributes:
-        outputs: Which of "captions" and "relations" to give.
+        outputs: Which of "captions", "phrases" and "relations" to give.
         left_out: Predicates, by id, that no relation may have.
     """
 
@@ -126,22 +152,37 @@ class Describe:
         seeds: UInt32[Array, " batch"],
         box_scores: Float[Array, "batch regions"],
         is_object: Bool[Array, "batch regions"],
-    ) -> tuple[Candidates | None, GraphAnswer | None]:
+        steering: Steering | None = None,
+    ) -> tuple[Candidates | None, Links | None, GraphAnswer | None]:
         """Graphs join the regions of `is_object`. A box score of -1 asks for the model's own."""
+        captions = self._captions(readings, seeds, steering) if "captions" in self.outputs else None
         return (
-            self._captions(_speakers(readings), seeds) if "captions" in self.outputs else None,
+            captions,
+            links(readings, _best_of(captions)) if captions and "phrases" in self.outputs else None,
             self._graph(readings, box_scores, is_object) if "relations" in self.outputs else None,
         )
 
-    def _captions(self, speakers: list[tuple[Decoder, Memory]], seeds: UInt32[Array, " batch"]) -> Candidates:
+    def _captions(
+        self, readings: Readings, seeds: UInt32[Array, " batch"], steering: Steering | None
+    ) -> Candidates:
+        """Best first."""
         how, repeatable = self.decoding, self.card.config.repeatable_words
-        count = how.hypotheses(self.card.beam_size)
+        count, table = how.hypotheses(self.card.beam_size), steering.transitions if steering else None
         # As in ORT's code, only plain greedy decoding may write the unknown word.
-        rules = Rules(count == 1 and not (how.samples or repeatable), repeatable, how.no_repeat_ngram)
-        speakers = [(for_decoding(decoder, len(seeds) * count), memory) for decoder, memory in speakers]
-        if how.samples:
-            return sample(speakers, seeds, count, rules, how.temperature, how.top_p)[0]
-        return beam_search(speakers, count, rules, max(how.n_best, 1), how.length_penalty)
+        rules = Rules(
+            count == 1 and not (how.samples or repeatable or steering), repeatable, how.no_repeat_ngram
+        )
+        rows, speakers = len(seeds) * count * (1 if table is None else table.shape[1]), []
+        for (network, encoded), (decoder, memory) in zip(readings, _speakers(readings), strict=True):
+            if steering and hasattr(network, "link_head"):
+                memory = memory._replace(cue=network.link_head.cue(encoded, steering.about[:, None]))
+            speakers.append((for_decoding(decoder, rows), memory))
+        if not how.samples:
+            return beam_search(speakers, count, rules, max(how.n_best, 1), how.length_penalty, table)
+        tokens, scores = sample(speakers, seeds, count, rules, how.temperature, how.top_p)[0]
+        lengths = jnp.minimum((tokens != END).sum(axis=-1) + 1, tokens.shape[-1])
+        order = jnp.argsort(-scores / lengths**how.length_penalty)
+        return Candidates(_pick(tokens, order), _pick(scores, order))
 
     def _graph(
         self,
@@ -166,9 +207,8 @@ class Describe:
         pairs = _best(jnp.where(is_pair, pair_scores * probabilities.max(axis=-1), -1))
 
         # The best relations of all lie within the best pairs, so only those are searched again.
-        pick = jax.vmap(lambda values, indices: values[indices])
-        is_pair, pair_scores = pick(is_pair, pairs)[..., None], pick(pair_scores, pairs)[..., None]
-        probabilities = jnp.where(is_pair, pick(probabilities, pairs), -1)
+        is_pair, pair_scores = _pick(is_pair, pairs)[..., None], _pick(pair_scores, pairs)[..., None]
+        probabilities = jnp.where(is_pair, _pick(probabilities, pairs), -1)
         chosen = _best(jnp.where(is_pair, pair_scores * probabilities, -1).reshape(batch, -1))
         places, predicates = jnp.divmod(chosen, probabilities.shape[-1])
 
@@ -177,7 +217,9 @@ class Describe:
 
         return GraphAnswer(
             Ranked(triples(pairs, probabilities.argmax(axis=-1)), probabilities.max(axis=-1)),
-            Ranked(triples(pick(pairs, places), predicates), pick(probabilities.reshape(batch, -1), chosen)),
+            Ranked(
+                triples(_pick(pairs, places), predicates), _pick(probabilities.reshape(batch, -1), chosen)
+            ),
             label_probabilities.argmax(axis=-1),
             label_scores,
         )
@@ -195,6 +237,16 @@ class Describe:
             total = probabilities.sum(axis=-1, keepdims=True, where=is_allowed)
             probabilities = total * jax.nn.softmax(jnp.log(probabilities + 1e-37) + lifts, where=is_allowed)
         return jnp.where(is_allowed, probabilities, -1)
+
+
+def _best_of(captions: Candidates) -> PackedCaptions:
+    targets = jnp.pad(captions.tokens[:, 0], ((0, 0), (0, 1)), constant_values=END)
+    slots = jnp.arange(targets.shape[1])
+    return PackedCaptions(targets, jnp.where(slots <= (targets != END).sum(axis=1, keepdims=True), slots, -1))
+
+
+def _pick(values: Array, indices: Int[Array, "batch picked"]) -> Array:
+    return jax.vmap(operator.getitem)(values, indices)
 
 
 def _best(scores: Float[Array, "batch candidates"]) -> Int[Array, "batch best"]:

@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import itertools
 import math
+import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from reformer_jax.config import ModelConfig
 from reformer_jax.feature_source import same_features
@@ -19,7 +20,16 @@ from reformer_jax.model.inputs import (
     UNKNOWN_WORD,
 )
 from reformer_jax.scene import Renaming, Scene, name_key
-from reformer_jax.text import tokenize
+from reformer_jax.text import is_by_character, is_unspaced, spelt, tokenize
+
+
+class Word(NamedTuple):
+    """A token of a caption: `caption[start:end]`, which is all or a part of `caption.split()[chunk]`."""
+
+    id: int
+    chunk: int
+    start: int
+    end: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +41,11 @@ class Card:
         words: In id order, from `FIRST_WORD` on. `labels` and `predicates` likewise.
         feature_source: The extractor of its features, when that is known.
         max_regions: An image with more is described from that many.
-        outputs: Which of "captions", "relations" and "labels" it was trained to predict.
+        outputs: Which of "captions", "relations", "labels" and "phrases" it was trained to predict.
         names: Other spellings of its labels and predicates, from `data.names`.
         min_confidence: What a relation needs to be printed or drawn.
         predicate_frequencies: How often an epoch showed each predicate. Older models have none.
+        terms: What its README says of the use of its weights, in paragraphs. They pass to every copy.
     """
 
     config: ModelConfig
@@ -49,6 +60,7 @@ class Card:
     names: tuple[Renaming, ...] = ()
     min_confidence: float = dataclasses.field(default=0.0, metadata={"range": (0, 1)})
     predicate_frequencies: tuple[float, ...] = ()
+    terms: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(map(tuple, self.names)))  # JSON has only lists.
@@ -123,16 +135,30 @@ class Card:
         aliases = {old: ids.get(name_key(new)) for of_kind, old, new in self.names if of_kind == kind}
         return ids | {old: i for old, i in aliases.items() if i}
 
-    def caption_words(self, caption: str) -> list[str]:
-        # Its own captions are split already, and a second pass may split them further.
-        words = caption.split()
-        return words if all(word in self.word_ids for word in words) else tokenize(caption)
+    def caption_words(self, caption: str) -> list[Word]:
+        """Split as the training captions were, each with its place."""
+        split = functools.partial(tokenize, by_character=is_unspaced(caption))
+        tokens, words = iter(split(caption)), []
+        for number, chunk in enumerate(re.finditer(r"\S+", caption)):
+            own, end = list(itertools.islice(tokens, len(split(chunk[0])))), chunk.start()
+            # One of its own words is split already, and a second pass may split it further.
+            for text in [chunk[0]] if chunk[0] in self.word_ids else own:
+                letters = re.compile(re.escape(spelt([text])).replace("'", "."), re.IGNORECASE)
+                found = letters.search(caption, end, chunk.end())
+                start, end = found.span() if found else (chunk.start(), chunk.end())
+                words.append(Word(self.word_ids.get(text, UNKNOWN_WORD), number, start, end))
+        return words
 
     def caption_ids(self, caption: str) -> list[int]:
         """Without END."""
-        return [self.word_ids.get(word, UNKNOWN_WORD) for word in self.caption_words(caption)]
+        return [word.id for word in self.caption_words(caption)]
 
     def caption_text(self, tokens: Iterable[int]) -> str:
-        """The words up to the first END."""
+        """The words up to the first END, as a person writes them."""
         ids = itertools.takewhile(lambda token: token != END, tokens)
-        return " ".join("UNK" if i == UNKNOWN_WORD else self.words[i - FIRST_WORD] for i in ids)
+        words = ("UNK" if i == UNKNOWN_WORD else self.words[i - FIRST_WORD] for i in ids)
+        return spelt(words, self._is_by_character)
+
+    @functools.cached_property
+    def _is_by_character(self) -> bool:
+        return is_by_character(self.words)

@@ -1,18 +1,17 @@
 """Predictions for files: photographs, folders of them, scene files, region files and packed data sets."""
 
 import collections
-import contextlib
 import functools
 import itertools
 import json
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from etils import epath
-from PIL import Image
 
 from reformer_jax.data.dataset import read_scenes
 from reformer_jax.data.layout import is_packed
@@ -21,16 +20,14 @@ from reformer_jax.figures.explanation import as_text
 from reformer_jax.figures.gallery import Gallery, is_one_png
 from reformer_jax.formats.coco_results import coco_id, write_coco_results
 from reformer_jax.formats.joining import read_regions
-from reformer_jax.formats.photos import find_photos, names_photos, read_photo
+from reformer_jax.formats.photo_files import find_photos, names_photos
+from reformer_jax.formats.photos import PhotoFile, read_photo
 from reformer_jax.formats.scene_file import scene_to_json, write_scenes
-from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.model import Model, explained
-from reformer_jax.inference.prediction import predictions
 from reformer_jax.runtime import files, outputs, streams
 from reformer_jax.scene import Scene
 
 _logger = logging.getLogger(__name__)
-_Run = tuple[Iterable[Scene], Iterator[Image.Image | None]]  # Scenes, and the photograph of each.
 
 
 class InputFiles:
@@ -58,20 +55,21 @@ class InputFiles:
             feature_source=feature_source,
         )
         self.photos = find_photos(self._by_kind.get("photos", ()))
-        self.files = [*names, *self.photos, *sizes, *filter(None, [labels])]
+        self.files = [*names, *{photo.path for photo in self.photos}, *sizes, *filter(None, [labels])]
         self.unreadable = 0
+        self.photo_of = weakref.WeakKeyDictionary[Scene, PhotoFile]()
 
-    def runs(self, model: Model) -> Iterator[_Run]:
+    def scenes(self, model: Model) -> Iterator[Scene]:
         for kind, paths in self._by_kind.items():
             if kind == "photos":
-                yield model.detector.detect(self.photos, on_error=self._skip), _readable(self.photos)
+                by_id = {photo.id: photo for photo in self.photos}
+                for scene in model.detector.detect(self.photos, on_error=self._skip):
+                    self.photo_of[scene] = by_id[scene.id]
+                    yield scene
             elif kind == "packed":
-                yield (
-                    (scene for path in paths for scene in read_scenes(path, self._split)),
-                    itertools.repeat(None),
-                )
+                yield from (scene for path in paths for scene in read_scenes(path, self._split))
             else:
-                yield self._read_regions(paths), itertools.repeat(None)
+                yield from self._read_regions(paths)
 
     def _skip(self, error: UserError) -> None:
         _logger.error("skipped: %s", error)
@@ -88,13 +86,6 @@ def _kind(path: epath.Path) -> str:
     return "photos" if names_photos(Path(path)) else "regions"
 
 
-def _readable(paths: Sequence[Path]) -> Iterator[Image.Image]:
-    """Read again, since a whole batch may not fit in memory. It passes over those that the detector does."""
-    for path in paths:
-        with contextlib.suppress(UserError):
-            yield read_photo(path)
-
-
 def checked_outputs(inputs: InputFiles, names: Mapping[str, str | None]) -> dict[str, epath.Path]:
     """The paths to write, by flag. Refuses whatever can be refused before a model is read."""
     paths: dict[str, epath.Path] = {}
@@ -105,7 +96,7 @@ def checked_outputs(inputs: InputFiles, names: Mapping[str, str | None]) -> dict
         paths[flag] = outputs.check(path, inputs.files, "folder" if is_folder else "file")
     _check_count(paths.get("png"), len(inputs.photos))
     for photo in inputs.photos if "coco" in paths else ():
-        coco_id(photo.name)
+        coco_id(photo.id)
     return paths
 
 
@@ -115,25 +106,27 @@ def _check_count(png: epath.Path | None, images: int) -> None:
 
 
 def predict_files(
-    model: Model, inputs: InputFiles, paths: Mapping[str, epath.Path], decoding: Decoding, batch_size: int
+    model: Model,
+    inputs: InputFiles,
+    paths: Mapping[str, epath.Path],
+    batch_size: int,
+    choices: dict[str, Any],
 ) -> None:
     """Writes the outputs, or else prints the predictions."""
     out, coco, html, png = map(paths.get, ("out", "coco", "html", "png"))
     if coco and "captions" not in model.card.outputs:
         raise UserError("This model writes no captions, which --coco needs. Use --out, or another model.")
-    results = (
-        (scene, found, photos)
-        for scenes, photos in inputs.runs(model)
-        for scene, found in predictions(model.predictor, scenes, decoding, batch_size)
-    )
+    results = model.predictions(inputs.scenes(model), batch_size, **choices)
     first = list(itertools.islice(results, 2 if png else 0))
     _check_count(png, len(first))
     gallery, captioned = Gallery(html, png), []
 
     def found_scenes() -> Iterator[Scene]:
-        for scene, found, photos in itertools.chain(first, results):
+        for scene, found in itertools.chain(first, results):
             if html or png:
-                gallery.add(explained(model.predictor, scene, found, next(photos, None)), *scene.captions[:1])
+                # It is read again, since a whole batch of photographs may not fit in memory.
+                photo = read_photo(inputs.photo_of[scene]) if scene in inputs.photo_of else None
+                gallery.add(explained(model.predictor, scene, found, photo), *scene.captions[:1])
             if coco:
                 coco_id(found.id)  # Fails at the first unusable id, not after the last image.
                 captioned.append(Scene(id=found.id, width=1, height=1, caption=found.caption))
@@ -141,13 +134,13 @@ def predict_files(
 
     if not paths and sys.stdout.isatty():  # A bar would break up the text.
         for index, found in enumerate(found_scenes()):
-            print("\n" if index else "", as_text(found, min_confidence=model.card.min_confidence), sep="")
+            print("\n" if index else "", as_text(found), sep="")
         return
     stream = streams.progress(found_scenes(), "predicting", "images")
     if out:
         write_scenes(out, stream)
     else:
-        collections.deque(stream if paths else map(_print_json, stream), maxlen=0)
+        collections.deque(stream if paths else map(_print_json, stream, itertools.count()), maxlen=0)
     gallery.finish()
     if coco:
         write_coco_results(captioned, coco)
@@ -155,6 +148,7 @@ def predict_files(
         _logger.info("Wrote %s", path)
 
 
-def _print_json(found: Scene) -> None:
-    line = json.dumps(scene_to_json(found), ensure_ascii=False).encode(errors="backslashreplace")
+def _print_json(found: Scene, index: int) -> None:
+    once = {"renamings": found.renamings} if found.renamings and not index else {}
+    line = json.dumps(scene_to_json(found) | once, ensure_ascii=False).encode(errors="backslashreplace")
     print(line.decode(), flush=True)  # Escaped, because a file's name need not be UTF-8.

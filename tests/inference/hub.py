@@ -43,7 +43,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self.reply({"id": match[1], "private": hub.private[match[1]]})
         match = re.fullmatch(r"/([^/]+/[^/]+)/resolve/[^/]+/(.+)", self.path)
         if not match or match[2] not in hub.files.get(match[1], {}):
-            return self.reply({"error": "Repository not found"}, 404, X_Error_Code="RepoNotFound")
+            code = "EntryNotFound" if match and match[1] in hub.files else "RepoNotFound"
+            return self.reply({"error": "Not found"}, 404, X_Error_Code=code)
         content = hub.files[match[1]][match[2]]
         hub.downloads += [match[2]] * (self.command == "GET")
         return self.reply(

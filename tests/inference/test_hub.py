@@ -36,7 +36,7 @@ def test_an_uploaded_model_loads_by_its_name_and_nothing_else_travels(hub, tiny_
     (folder / "secrets.txt").write_text("mine")
     (folder / "README.md").unlink()  # As in a folder of the first release.
     assert main(["upload", str(folder), "hf://lab/tiny"]) == 0
-    assert capsys.readouterr().out == f"{hub.url}/lab/tiny\n"
+    assert hub.private["lab/tiny"] and capsys.readouterr().out == f"{hub.url}/lab/tiny\n"
     assert sorted(hub.files["lab/tiny"]) == ["README.md", "model.json", "weights.safetensors"]
     assert (
         huggingface_hub.ModelCard(hub.files["lab/tiny"]["README.md"].decode()).data.library_name
@@ -46,7 +46,9 @@ def test_an_uploaded_model_loads_by_its_name_and_nothing_else_travels(hub, tiny_
     hub.files["lab/tiny"]["setup.py"] = b"raise SystemExit"
     np.testing.assert_equal(tuple(load_model("hf://lab/tiny")), tuple(load_model(folder)))
     assert reformer_jax.load(["hf://lab/tiny@main", folder]).card == load_model(folder).card
-    assert hub.downloads == ["model.json", "weights.safetensors"]
+    assert hub.downloads == ["model.json", "weights.safetensors", "README.md"]
+    del hub.files["lab/tiny"]["README.md"]
+    assert load_model("hf://lab/tiny").card == load_model(folder).card
 
 
 def test_what_goes_wrong_is_named(hub, tiny_run, monkeypatch):
@@ -54,11 +56,14 @@ def test_what_goes_wrong_is_named(hub, tiny_run, monkeypatch):
         reformer_jax.load("hf://lab/typo")
     with pytest.raises(UserError, match="Write it as hf://OWNER/NAME"):
         reformer_jax.load("hf://tiny")
-    reformer_jax.upload(tiny_run, "hf://lab/hidden", private=True)
+    reformer_jax.upload(tiny_run, "hf://lab/hidden")
     hub.files["lab/open"], hub.private["lab/open"] = {}, False
     with pytest.raises(UserError, match="exists and is public"):
-        reformer_jax.upload(tiny_run, "hf://lab/open", private=True)
+        reformer_jax.upload(tiny_run, "hf://lab/open")
     assert hub.private["lab/hidden"] and not hub.files["lab/open"]
+    assert (
+        main(["upload", str(tiny_run), "hf://lab/shared", "--public"]) == 0 and not hub.private["lab/shared"]
+    )
     monkeypatch.setenv("HF_TOKEN", "another")
     with pytest.raises(UserError, match=r"Cannot upload to hf://lab/tiny.*hf auth login"):
         reformer_jax.upload(tiny_run, "hf://lab/tiny")

@@ -104,6 +104,7 @@ def test_wrong_arguments_are_blamed_and_not_the_detector(folder, monkeypatch):
     for source, message in [
         (folder / "empty", "empty holds no photographs"),
         ([folder / "typo.jpg"], "typo.jpg does not exist"),
+        ([np.zeros((4, 4), np.uint8), folder / "typo.jpg"], "typo.jpg does not exist"),
         (folder / "model.json", "model.json is not a readable photograph"),
         ({"id": 1}, "A dict cannot be described"),
     ]:
@@ -122,9 +123,18 @@ def test_a_folder_is_described_photograph_by_photograph(folder, monkeypatch):
     monkeypatch.setattr(
         Model,
         "detector",
-        SimpleNamespace(detect=lambda paths: (Scene(id=p.name, width=4, height=4) for p in paths)),
+        SimpleNamespace(detect=lambda paths: (Scene(id=p.id, width=4, height=4) for p in paths)),
     )
     monkeypatch.setattr(
         "reformer_jax.inference.model.predictions", lambda _, scenes, *__: ((s, s) for s in scenes)
     )
     assert [scene.id for scene in reformer_jax.load(folder).describe(folder / "photos")] == ["a.png", "b.png"]
+
+
+def test_a_readme_is_renewed_until_somebody_edits_it(folder, weights):
+    save_model(folder, CARD, weights, {"test": {"BLEU-4": 12.3}})
+    text = (folder / "README.md").read_text()
+    assert "12.3" in text
+    (folder / "README.md").write_text(text + "Mine.")
+    save_model(folder, CARD, weights, {"test": {"BLEU-4": 45.6}})
+    assert (folder / "README.md").read_text() == text + "Mine."

@@ -64,6 +64,9 @@ def test_boxes_that_the_model_does_not_see_have_no_state(tiny_run, scenes):
 def test_candidates_are_ranked_scored_and_the_same_at_any_batch_size(model, scenes, choices):
     together, apart = (model.describe(scenes, batch_size=size, **choices) for size in (32, 1))
     for scene, found, alone in zip(scenes, together, apart, strict=True):
+        if not len(scene.boxes):
+            assert found.candidates == ()
+            continue
         texts, scores = zip(*found.candidates, strict=True)
         assert texts == tuple(text for text, _ in alone.candidates) and found.caption == texts[0]
         assert len(texts) == 4 and sorted(scores, reverse=True) == list(scores)

@@ -51,7 +51,15 @@ def test_photographs_that_it_never_saw():
     assert (coffee.labels[subject], predicate, coffee.labels[support]) == ("cup", "on", "dining table")
 
 
-def test_a_fine_tuned_model_s_card_passes_the_terms_on():
-    model = load_model("flickr8k")
-    assert "non-commercial" in readme(*model, {}, origin="pretrained")
-    assert "from another model" in readme(*model, {}, origin="/home/me/run")
+def test_every_copy_keeps_the_terms(tmp_path):
+    model = load("flickr8k")
+    model.with_network(model.network()).save(tmp_path / "tuned")
+    with open(tmp_path / "tuned" / "README.md", "a") as card:
+        card.write("\n## Our licence\nFor the museum's staff.\n\n## Notes\n\nIt rained.\n")
+    load(tmp_path / "tuned").save(tmp_path / "again")
+    text = (tmp_path / "again" / "README.md").read_text()
+    assert (
+        text.count("non-commercial research only") == 1 and "museum's staff" in text and "rained" not in text
+    )
+    text = readme(*load_model("pretrained"), {}, origin="/home/me/run")
+    assert "non-commercial" in text and "from another model" in text

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -106,7 +107,7 @@ def test_a_words_attention_is_that_of_the_step_which_chose_it(model):
 def test_explain_takes_a_photograph_or_an_empty_scene(model):
     loaded = reformer_jax.load(model)
     assert loaded.explain("photos/b/x.png").photo.getpixel((0, 0)) == (255, 0, 0)
-    assert "no boxes" in loaded.explain(Scene(id=1, width=9, height=9))._repr_html_()
+    assert "no object was found" in loaded.explain(Scene(id=1, width=9, height=9))._repr_html_()
 
 
 def test_each_figure_has_its_own_photograph(predict, capsys):
@@ -119,8 +120,18 @@ def test_each_figure_has_its_own_photograph(predict, capsys):
         colours.append(data and np.argmax(Image.open(io.BytesIO(base64.b64decode(data[1]))).getpixel((0, 0))))
     assert colours == [0, 2, None]
     names = {path.name for path in Path("figures").iterdir()}
-    assert names == {"x.png.png", "x.png-2.png", "7.png"}
+    assert names == {"b_x.png.png", "c_x.png.png", "7.png"}
     assert len(list(reformer_jax.read_scenes("o.jsonl"))) == 3
+
+
+def test_archives_and_lists_tell_photographs_of_one_name_apart(predict, model):
+    archive, loaded = shutil.make_archive("all", "zip", "photos"), reformer_jax.load(model)
+    assert predict("all.zip --out o.jsonl --html p.html") == 2
+    assert sorted(scene.id for scene in reformer_jax.read_scenes("o.jsonl")) == ["b/x.png", "c/x.png"]
+    found = loaded.describe(["photos/b/x.png", "photos/c", "photos/b/x.png"])
+    assert [scene.id for scene in found] == ["b/x.png", "c/x.png", "b/x.png"]
+    with pytest.raises(UserError, match="takes one image"):
+        loaded.explain(archive)
 
 
 def test_a_terminal_gets_text_and_a_pipe_a_scene_file(predict, capsys, monkeypatch):
