@@ -31,7 +31,6 @@ class Explanation:
     word_attention: Float[np.ndarray, "words boxes"]
     box_attention: Float[np.ndarray, "boxes boxes"]
     photo: Image.Image | None = None
-    min_confidence: float = 0.0
 
     @property
     def phrases(self) -> list[Phrase]:
@@ -50,13 +49,13 @@ class Explanation:
 
     @functools.cached_property
     def figure(self) -> Figure:
-        return lay_out(_with_graph(self.scene, self.min_confidence), self.photo)
+        return lay_out(self.scene, self.photo)
 
     def _section(self) -> str:
         return page.as_section(self.figure, self.word_attention, self.box_attention)
 
     def __repr__(self) -> str:
-        return as_text(self.scene, None, self.min_confidence)
+        return as_text(self.scene)
 
     def _repr_html_(self) -> str:
         return page.as_fragment([self._section()])
@@ -65,9 +64,9 @@ class Explanation:
         return svg.as_png(self.figure)
 
 
-def as_text(found: Scene, reference: str | None = None, min_confidence: float = 0.0) -> str:
+def as_text(found: Scene, reference: str | None = None) -> str:
     """The id, the caption with its phrases' boxes, any candidates with their log-probabilities, and the graph."""
-    shown, relations = selection.choose(_with_graph(found, min_confidence))
+    shown, relations = selection.choose(found)
     names, caption = selection.box_names(found, shown), found.caption
     graph = [selection.sentence(relation, names, "{} -{}-> {}") for relation in relations]
     fields = {
@@ -88,9 +87,3 @@ def as_text(found: Scene, reference: str | None = None, min_confidence: float = 
     ]
     title = selection.printable(found.id) if isinstance(found.id, str) else selection.title(found)
     return "\n".join([title, *lines])
-
-
-def _with_graph(found: Scene, min_confidence: float) -> Scene:
-    if found.graph is not None or not min_confidence:
-        return found
-    return found.replace(graph=selection.shown_relations(found, min_confidence))

@@ -25,7 +25,7 @@ def summary(run: Run, results: dict[str, Any]) -> str:
         shown = scene.annotated if source.role == "graphs" else scene
         explanation, reference = model.explain(shown), next(iter(shown.captions), None)
         if number < _PRINTED:
-            parts.append(as_text(explanation.scene, reference, model.card.min_confidence))
+            parts.append(as_text(explanation.scene, reference))
         gallery.add(explanation, reference)
     gallery.finish()
     age = "" if run.has_trained else ", unchanged: this run had already finished"
