@@ -38,8 +38,10 @@ def sentence(relation: Relation, names: Sequence[str], form: str = "{} â†’ {} â†
     return text if relation.probability is None else f"{text} ({relation.probability:.2f})"
 
 
-def shown_relations(scene: Scene, min_confidence: float = 0.0) -> tuple[Relation, ...]:
-    """A prediction's `graph`: its likely relations, and first those between boxes that the caption names.
+def shown_relations(
+    scene: Scene, min_confidence: float = 0.0, asked_for: Sequence[Relation] = ()
+) -> tuple[Relation, ...]:
+    """A prediction's `graph`: any `asked_for`, likely ones between boxes that the caption names, then others.
 
     Only when the confident boxes have no relation is the whole image let in, and after it doubtful boxes.
     """
@@ -58,7 +60,7 @@ def shown_relations(scene: Scene, min_confidence: float = 0.0) -> tuple[Relation
         ]
         floor = _RELATION_FLOOR * max((r.probability or 0 for r in among), default=0)
         explaining = [r for r in among if r.subject in named and r.object in named]
-        if shown := _with_room(scene, [r for r in explaining + among if reaches(r, floor)]):
+        if shown := _with_room(scene, [r for r in (*asked_for, *explaining, *among) if reaches(r, floor)]):
             return shown
     return ()
 

@@ -9,7 +9,7 @@ from reformer_jax.boxes import with_views
 from reformer_jax.figures.explanation import as_text
 from reformer_jax.figures.layout import lay_out
 from reformer_jax.figures.selection import box_names, choose, shown_relations, title
-from reformer_jax.scene import Scene
+from reformer_jax.scene import Relation, Scene
 
 NAMES = st.sampled_from(["dog", "person", "in the front of", "自転車", "W" * 60]) | st.text(
     min_size=1, max_size=20
@@ -158,6 +158,12 @@ def test_relations_between_named_boxes_come_first_and_a_named_box_is_never_doubt
     scene = rider.scene.replace(caption="a bird by a horse", caption_phrases=[(0, 6, [4]), (10, 17, [2])])
     assert [relation.predicate for relation in shown_relations(scene)] == ["near", "riding", "wearing"]
     assert [relation.predicate for relation in shown_relations(scene, 0.55)] == ["riding", "wearing"]
+
+
+@given(scenes())
+def test_a_graph_with_a_relation_that_was_asked_for_is_drawn_whole(scene):
+    graph = shown_relations(scene, asked_for=[Relation(1, "riding", 0)])
+    assert graph[0].predicate == "riding" and choose(scene.replace(graph=graph))[1] == graph
 
 
 def test_of_two_detections_of_one_thing_the_named_one_is_drawn():
