@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from reformer_jax.boxes import VIEW_LABEL, is_view
+from reformer_jax.boxes import VIEW_LABEL, is_view, object_labels
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import WEIGHTS_VARIABLES, extract_command
 from reformer_jax.inference.folder import SHIPPED, read_card
@@ -57,7 +57,8 @@ def check_true_boxes(card: Card, where: str, count: int) -> None:
 def shows_nothing(scene: Scene, card: Card) -> bool:
     """Whether a caption would be a guess: there is no box of an object, and no features of the picture."""
     has_features = card.config.use_features and scene.features is not None
-    return not len(scene.boxes) or (not has_features and bool(is_view(scene).all()))
+    has_no_object = object_labels(scene) == [] or bool(is_view(scene).all())
+    return not len(scene.boxes) or (has_no_object and not has_features)
 
 
 class InputWatch:

@@ -257,9 +257,7 @@ class Model:
         if found.relations is None:
             return found
         stated = [relation for relation in found.graph or () if relation.probability is None]
-        taken = [{relation.subject, relation.object} for relation in stated]
-        shown = shown_relations(found.replace(graph=None), self.card.min_confidence)
-        graph = stated + [relation for relation in shown if {relation.subject, relation.object} not in taken]
+        graph = shown_relations(found, self.card.min_confidence, asked_for=stated)
         return found.replace(graph=graph, renamings=self.card.names or None)
 
     def _only_member(self) -> Trained:

@@ -152,7 +152,8 @@ def test_views_are_not_among_a_prediction_s_boxes(model):
 
 def test_an_image_of_which_nothing_is_known_gets_no_caption(model, tmp_path):
     empty = Scene(id=1, width=9, height=9, captions=["a dog"], split="test")
-    assert [model.describe(each).caption for each in (empty, with_views(empty))] == ["", ""]
+    whole = empty.replace(boxes=[[0, 0, 9, 9]], labels=["scene"])
+    assert [model.describe(each).caption for each in (empty, with_views(empty), whole)] == ["", "", ""]
     reformer_jax.pack(tmp_path / "data", [empty])
     with pytest.raises(UserError, match="has no boxes"):
         model.evaluate(tmp_path / "data")
