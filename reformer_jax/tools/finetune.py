@@ -36,10 +36,9 @@ def settings(card: Card, photos: int, captions: int) -> dict[str, Any]:
     that the model would have said in its place.
     """
     return {
-        **{
-            f"model.{key}": getattr(card.config, key)
-            for key in ("dropout", "input_dropout", "feature_dropout")
-        },
+        "model.feature_dropout": card.config.feature_dropout,
+        "model.input_dropout": card.config.input_dropout,
+        "model.dropout": card.config.dropout,
         "beam_size": card.beam_size,
         "freeze_encoder": True,
         "phrase_weight": 0.0,
@@ -71,9 +70,7 @@ def finetune(
 ) -> str:
     """Does or resumes each step, and returns the text to print."""
     if not 0 < hold_out < 1:
-        raise UserError(
-            f"--hold-out {hold_out} leaves nothing to train or compare on. Give a share such as 0.15."
-        )
+        raise UserError(f"--hold-out {hold_out} is not between 0 and 1. Give a share such as 0.15.")
     to_schema(load_config("joint:small", overrides))  # A wrong setting should not wait for the extraction.
     photos, captions, workdir = map(files.local_path, (photos, captions, workdir))
     folder, page = workdir / "finetune", outputs.check(workdir / "comparison.html")
@@ -87,9 +84,8 @@ def finetune(
     data = pack(folder / "data", scenes, captions=captions, hold_out=hold_out, skip_bad=skip_bad)
 
     own = data.split("train").caption_counts
-    config = load_config(
-        "joint:small", settings(before.card, len(own), int(own.sum())) | dict(overrides or {})
-    )
+    suited = settings(before.card, len(own), int(own.sum()))
+    config = load_config("joint:small", {**suited, **(overrides or {})})
     config.init_from, config.data.captions = model, str(folder / f"training-{data.fingerprint[:16]}")
     if not layout.is_packed(files.as_path(config.data.captions)):
         write_dataset(config.data.captions, _with_rehearsal(before, data, config.data.min_word_count))
@@ -109,19 +105,12 @@ def finetune(
 def _captioned(photos: Path, captions: Path, skip_bad: bool) -> list[PhotoFile]:
     """Joined as `pack` will join them, so that a fault shows at once and nothing needless is extracted."""
     found, report, stand_ins = find_photos([photos]), new_report(skip_bad), []
+    box = np.array([[0, 0, 1, 1]])
     for number, photo in enumerate(found):
         with report.guard(str(photo), photo.id):
             width, height = photo_size(photo)
             # The join may give an image another id, and so its label finds the photograph again.
-            stand_ins.append(
-                Scene(
-                    id=photo.id,
-                    width=width,
-                    height=height,
-                    boxes=np.array([[0, 0, 1, 1]]),
-                    labels=[str(number)],
-                )
-            )
+            stand_ins.append(Scene(id=photo.id, width=width, height=height, boxes=box, labels=[str(number)]))
     joined = joined_scenes({"scenes": stand_ins, "captions": captions}, report)
     return [found[int(scene.labels[0])] for _, scene in joined if scene.captions and scene.labels]
 
@@ -133,7 +122,7 @@ def _with_rehearsal(model: Model, data: Dataset, min_word_count: int) -> Iterato
     """
     corpus = Corpus.of(data.split("train"))
     new_words = set(corpus.frequent_words(min_word_count)) - set(model.card.words)
-    familiar = []
+    familiar: list[Scene] = []
     for scene in data.split("train"):
         yield scene
         is_familiar = all(new_words.isdisjoint(tokenize(caption)) for caption in scene.captions)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from reformer_jax.data.dataset import Dataset, Split
+from reformer_jax.feature_source import same_features
 from reformer_jax.formats.parsing import ids
 from reformer_jax.runtime.caches import cached_arrays
 from reformer_jax.scene import Scene
@@ -28,9 +29,7 @@ def held_out_too(
         for split in (other.split(name) for name in other.splits if name != "train"):
             ours, theirs = _marks(train), _marks(split)
             same = _shared(ours["captions"], theirs["captions"]) | _same_inputs(train, ours, split, theirs)
-            if (
-                trusts_ids and other.fingerprint != dataset.fingerprint
-            ):  # Within a set, packing has judged ids.
+            if trusts_ids and other.fingerprint != dataset.fingerprint:  # Packing judged a set's own ids.
                 same |= np.isin(ours["name"], theirs["name"])
                 found[1] |= np.isin(ours["key"], theirs["key"])
             if same.any():
@@ -42,11 +41,11 @@ def held_out_too(
     return found
 
 
-def _same_inputs(
-    train: Split, ours: np.ndarray, split: Split, theirs: np.ndarray
-) -> Bool[np.ndarray, " images"]:
+def _same_inputs(train: Split, ours: np.ndarray, split: Split, theirs: np.ndarray) -> np.ndarray:
     """Equal boxes, with equal features or else labels. Only images with equal boxes have their features read."""
-    if not 0 < train.dataset.feature_dim == split.dataset.feature_dim:
+    first, second = train.dataset, split.dataset
+    is_alike = same_features(first.feature_source, second.feature_source)
+    if not (is_alike and 0 < first.feature_dim == second.feature_dim):
         return _shared(ours["labels"], theirs["labels"])
 
     def features(split: Split, marks: np.ndarray, others: np.ndarray) -> Int[np.ndarray, " images"]:
@@ -59,9 +58,7 @@ def _same_inputs(
     return _shared(features(train, ours, theirs), features(split, theirs, ours))
 
 
-def _shared(
-    ours: Int[np.ndarray, " images"], theirs: Int[np.ndarray, " others"]
-) -> Bool[np.ndarray, " images"]:
+def _shared(ours: np.ndarray, theirs: np.ndarray) -> Bool[np.ndarray, " images"]:
     """0 is no mark, and one that many training images have, such as a class's caption, names no photograph."""
     _, kinds, counts = np.unique(ours, return_inverse=True, return_counts=True)
     return np.isin(ours, theirs) & (ours != 0) & (counts[kinds] <= np.clip(len(ours) // 10, 2, 5))
@@ -71,7 +68,7 @@ def _marks(split: Split) -> np.ndarray:
     def read() -> dict[str, np.ndarray]:
         return {"marks": np.array([_marks_of(scene) for scene in split.annotations()], _MARKS)}
 
-    key = [split.dataset.fingerprint, split.name, *map(inspect.getsource, (ids, _marks_of))]
+    key = [split.dataset.fingerprint, split.name, inspect.getsource(ids), inspect.getsource(_marks_of)]
     return cached_arrays("marks", key, read)["marks"]
 
 
@@ -86,7 +83,5 @@ def _marks_of(scene: Scene) -> tuple[int, ...]:
 
 
 def _mark(*parts: object) -> int:
-    content = b"".join(
-        part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode() for part in parts
-    )
-    return int.from_bytes(hashlib.sha256(content).digest()[:7])
+    pieces = (part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode() for part in parts)
+    return int.from_bytes(hashlib.sha256(b"".join(pieces)).digest()[:7])

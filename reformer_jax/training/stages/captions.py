@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+import jax.numpy as jnp
 from flax import nnx
 
 from reformer_jax.config import CaptionsConfig
@@ -38,7 +39,7 @@ class Captions(Stage):
         encoded = network.encoder(batch.regions, rngs)
         memory, links = network.decoder.memory(encoded), batch.links if self.plan.phrase_weight else None
         if links is not None:
-            memory = memory._replace(cue=network.link_head.cue(encoded, links.about))
+            memory = memory._replace(cue=network.link_head.cue(encoded, jnp.asarray(links.about)))
         decoded = network.decoder(memory, batch.captions, rngs)
         total = losses.caption_loss(decoded.logits, batch.captions, settings.label_smoothing)
         terms = {"caption_loss": losses.Term(total, tokens := batch.captions.mask.sum())}
