@@ -133,9 +133,8 @@ class Run:
     def _publish(self, last: StagePlan, model: Trained, stage_results: dict[str, Any]) -> dict[str, Any]:
         """Saves the final model, and only then scores it."""
         # A stage that had finished earlier may have been saved without these.
-        card = model.card.replace(
-            min_confidence=last.card.min_confidence, predicate_frequencies=last.card.predicate_frequencies
-        )
+        latest = ("min_confidence", "predicate_frequencies", "terms")
+        card = model.card.replace(**{name: getattr(last.card, name) for name in latest})
         hosts.on_leader(save_model, self.workdir / "model", card, model.weights)
         name, scores = self.config.report_split, dict[str, float]()
         evaluation = Evaluation(last.predictor(Trained(card, model.weights)))

@@ -179,6 +179,16 @@ def test_a_run_that_began_with_the_flickr8k_model_keeps_it(tmp_path):
     assert Run(config, tmp_path).stages[0].card.words == flickr8k.card.words
 
 
+def test_the_terms_of_the_first_weights_reach_the_last(tiny_run, train, tmp_path):
+    start = shutil.copytree(tiny_run / "model", tmp_path / "start")
+    (start / "README.md").write_text("# Ours\n\nLicence: for the museum's staff only.\n")
+    for _ in range(2):
+        train(tmp_path / "run", init_from=start, **ONLY_RELATIONS)
+        assert "museum's staff" in (tmp_path / "run/model/README.md").read_text()
+        # The first release wrote no terms beside a stage's weights.
+        (tmp_path / "run/relations/model/README.md").write_text("")
+
+
 def test_a_stage_that_must_start_again_keeps_its_earlier_model(train, tiny_run, tmp_path, said):
     workdir = shutil.copytree(tiny_run, tmp_path / "run")
     origin = json.loads((workdir / "scst/origin.json").read_text())
