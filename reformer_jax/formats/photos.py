@@ -12,7 +12,7 @@ import struct
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -116,20 +116,6 @@ def photos_in(folder: Path) -> list[Path]:
     if others := sorted(file for file in files - set(photos) if file.suffix not in (".txt", ".caption")):
         logger.info("Passed over %d files that are not photographs, as %s is.", len(others), others[0])
     return photos
-
-
-def find_photos(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    found: dict[str, Path] = {}
-    for path in map(Path, paths):
-        if not path.exists():
-            raise UserError(f"{path} does not exist. Give a photograph, or a folder of them.")
-        for photo in photos_in(path) if path.is_dir() else [path]:
-            found.setdefault(os.path.abspath(photo), photo)
-    return list(found.values())
-
-
-def names_photos(path: Path) -> bool:
-    return bool(photos_in(path)) if path.is_dir() else counts_as_photo(path)
 
 
 def photo_id(photo: Photo, position: int) -> str | int:

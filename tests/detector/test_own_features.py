@@ -1,3 +1,4 @@
+import json
 import runpy
 from pathlib import Path
 
@@ -5,8 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reformer_jax import Scene, UserError
+import reformer_jax
+from reformer_jax import Scene, UserError, cli
 from reformer_jax.detector import Detector
+from tests import tiny
 from tests.detector.tiny_detr import picture
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples/own_features.py")
@@ -38,3 +41,26 @@ def test_a_nameless_function_and_a_wrong_shape_are_refused():
     ]:
         with pytest.raises(UserError, match=reason):
             pooled(function, picture(), Scene(id=1, width=96, height=64))
+
+
+def test_the_example_is_trained_saved_and_loaded(tmp_path, capsys):
+    (photos := tmp_path / "photos").mkdir()
+    for seed in range(16):
+        picture(seed).save(photos / f"{seed}.png")
+    captions, scenes, run = (tmp_path / name for name in ("captions.csv", "scenes.jsonl", "run"))
+    captions.write_text("image,caption\n" + "".join(f"{seed}.png,a small picture\n" for seed in range(16)))
+    flags = ["--code", EXAMPLE, "--features", "colour_grid", "--detector", "detr", "--size", "64"]
+    assert cli.main(["extract", str(photos), *flags, "--out", str(scenes)]) == 0
+    reformer_jax.pack(tmp_path / "data", scenes, captions=captions)
+    reformer_jax.train(tiny.config(("", tmp_path / "data"), "ort", report_split="none"), run)
+
+    scene = next(reformer_jax.read_scenes(scenes))
+    for code in (EXAMPLE, [colour_grid]):
+        model = reformer_jax.load(run, code=code)
+        np.testing.assert_allclose(model.encode(photos / scene.id), model.encode(scene), atol=1e-5)
+    assert model.card.feature_source == scene.feature_source and "/colour_grid;" in scene.feature_source
+    with pytest.raises(UserError, match=r"colour_grid.*--code FILE\.py"):
+        reformer_jax.load(run).describe(photos / scene.id)
+    capsys.readouterr()
+    assert cli.main(["predict", str(photos / scene.id), "--model", str(run), "--code", EXAMPLE]) == 0
+    assert json.loads(capsys.readouterr().out)["caption"] == model.describe(scene).caption

@@ -85,4 +85,4 @@ def test_extract_like_a_model_gives_what_it_sees_of_a_photograph(tiny_run, tmp_p
     assert cli.main([*command, "--size", "96"]) == 2
     assert "--like takes --size from the model" in capsys.readouterr().err
     assert cli.main(["predict", str(photo), "--model", str(model), "--classes", "Zebra, grass"]) == 0
-    assert set(json.loads(capsys.readouterr().out)["labels"]) - {"zebra", "grass"} == {"scene"}
+    assert set() < set(json.loads(capsys.readouterr().out)["labels"]) <= {"zebra", "grass"}

@@ -19,7 +19,7 @@ from tests.detector.tiny_detr import picture
 @pytest.fixture
 def with_dinov2(tiny_weights, tiny_dinov2_weights, monkeypatch):
     monkeypatch.setenv(DETR.variable, str(tiny_weights))
-    return Detector(size=64, features="dinov2")
+    return Detector(size=64, features="dinov2", regions="10-50")
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_a_photograph_is_extracted_as_the_training_data_was(model, with_dinov2):
 
 def test_features_of_other_weights_are_refused_with_the_variable(model, tmp_path, monkeypatch):
     monkeypatch.setenv(DINOV2.variable, str(tiny_dinov2.save(tmp_path, seed=1)))
-    (scene,) = Detector(size=64, features="dinov2").detect([picture()])
+    (scene,) = Detector(size=64, features="dinov2", regions="10-50").detect([picture()])
     with pytest.raises(UserError, match=f"own weights.*{DINOV2.variable}"):
         model.describe(scene)
 
