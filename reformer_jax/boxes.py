@@ -53,6 +53,14 @@ def with_views(scene: Scene) -> Scene:
     )
 
 
+def areas(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, " boxes"]:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+
+
+def enclosing(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "one_or_none 4"]:
+    return np.hstack([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])[None] if len(boxes) else boxes
+
+
 def iou(a: Float[np.ndarray, "a 4"], b: Float[np.ndarray, "b 4"]) -> Float[np.ndarray, "a b"]:
     """Intersection over union of every pair of boxes, given as pixel corners.
 

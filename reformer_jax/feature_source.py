@@ -238,9 +238,8 @@ def recipe_for(
     if detector == "faster-rcnn":
         if features is not None:
             raise UserError(f"faster-rcnn has features of its own. Leave out features = {features!r}.")
-        return BottomUpRecipe(
-            BOTTOM_UP_SIZE if size is None else size, RegionRule.of(regions, overlap, refine)
-        )
+        rule = RegionRule.of(regions, overlap, refine)
+        return BottomUpRecipe(BOTTOM_UP_SIZE if size is None else size, rule)
     digests = {"own": getattr(features, "__name__", "")} if callable(features) else {}
     if digests and not re.fullmatch(r"\w+", digests["own"]):
         raise UserError(f"features = {features!r} has no name for scenes to record. Define it with `def`.")
@@ -250,7 +249,8 @@ def recipe_for(
     is_light = features in ("detr", "dinov2")
     detector = detector or ("detr" if is_light else _SHIPPED_DETECTOR)
     sizes = {"detr": DEFAULT_SIZE if is_light else _SHIPPED_SIZE, "owl-vit": DEFAULT_OWL_VIT_SIZE}
-    sizes |= {} if size is None else {detector.partition("+")[0]: size}
+    if size is not None:
+        sizes[detector.partition("+")[0]] = size
     features = "own" if digests else features or "siglip"
     recipe = Recipe(features, detector, sizes["detr"], sizes["owl-vit"], (), digests, regions == _FILLED)
     if refine or overlap is not None or (regions is not None and not recipe.fills_regions):

@@ -105,11 +105,9 @@ class Scene:
             if values is not None and len(values) != len(self.boxes):
                 self._refuse(f"has {len(self.boxes)} boxes but {len(values)} {name}. Give one for each box")
         for name in ("relations", "graph"):
-            if (relations := getattr(self, name)) is not None:
-                if not isinstance(relations, list | tuple):
-                    self._refuse(
-                        "has relations that are not a list. Write [[subject, predicate, object], ...]"
-                    )
+            if not isinstance(relations := getattr(self, name), list | tuple | None):
+                self._refuse("has relations that are not a list. Write [[subject, predicate, object], ...]")
+            if relations is not None:
                 self._set(name, tuple(map(self._checked_relation, relations)))
         self._check_phrases()
         self._check_results()
@@ -137,11 +135,9 @@ class Scene:
 
         graph = networkx.MultiDiGraph(name=str(self.id))
         graph.add_nodes_from((number, {"box": tuple(box)}) for number, box in enumerate(self.boxes.tolist()))
-        for name, values in {
-            "label": self.labels,
-            "score": None if self.scores is None else self.scores.tolist(),
-        }.items():
-            networkx.set_node_attributes(graph, dict(enumerate(values or ())), name)
+        networkx.set_node_attributes(graph, dict(enumerate(self.labels or ())), "label")
+        if self.scores is not None:
+            networkx.set_node_attributes(graph, dict(enumerate(self.scores.tolist())), "score")
         for subject, predicate, target, probability in self.relations or ():
             if probability is None:
                 graph.add_edge(subject, target, predicate, predicate=predicate)
@@ -233,7 +229,8 @@ class Scene:
         if array.shape == (0,):
             array = array.reshape((0,) * ndim)
         if array.dtype.kind not in "fiu" or array.ndim != ndim:
-            self._refuse(f"has {name} that are not numbers. Give {('one', 'a row')[ndim - 1]} for each box")
+            each = "one" if ndim == 1 else "a row"
+            self._refuse(f"has {name} that are not numbers. Give {each} for each box")
         if not (name == "features" and array.dtype == np.float16):
             with np.errstate(over="ignore"):
                 array = array.astype(np.float32, copy=False)
@@ -292,9 +289,10 @@ def names_a_split(word: str) -> bool:
 
 
 def _is_candidate(pair: object) -> bool:
-    return (
-        isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str) and _is_number(pair[1])
-    )
+    match pair:
+        case (str(), score):
+            return _is_number(score)
+    return False
 
 
 def _is_renaming(row: object) -> bool:

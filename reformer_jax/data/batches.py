@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int, UInt32
@@ -12,23 +11,17 @@ from reformer_jax.config import DataConfig
 from reformer_jax.data.corpus import Corpus
 from reformer_jax.data.dataset import Split
 from reformer_jax.data.feature_table import FeatureTable
+from reformer_jax.data.layout import MAX_CAPTIONS
 from reformer_jax.data.order import Order
 from reformer_jax.data.pairs import PairTargets, matched_boxes, predicate_weights, true_labels, true_pairs
 from reformer_jax.data.regions import kept_boxes, to_regions
 from reformer_jax.errors import UserError
-from reformer_jax.formats.parsing.report import MAX_CAPTIONS
 from reformer_jax.model.card import Card
-from reformer_jax.model.inputs import (
-    END,
-    NO_LABEL,
-    UNKNOWN_LABEL,
-    UNKNOWN_WORD,
-    PackedCaptions,
-    Regions,
-)
+from reformer_jax.model.inputs import END, NO_LABEL, UNKNOWN_LABEL, UNKNOWN_WORD, PackedCaptions, Regions
 from reformer_jax.scene import Scene
 
 _STEERED = 0.25  # The share of captions that are told what to be about.
+_TOLD = 0.6  # The share of such a caption's phrases whose boxes it is told.
 
 
 class LinkTargets(NamedTuple):
@@ -116,20 +109,19 @@ class GraphBatches(_Batches):
         self._hide_inputs(regions, scenes, randoms)
 
         shape = len(rows), min(self._data.pairs_per_image, width * width)
-        pairs = PairTargets(*(np.zeros((*shape, n), kind) for n, kind in ((2, "i4"), (1, "i4"), (1, "f4"))))
+        ends, predicates = np.zeros((*shape, 2), np.int32), np.zeros((*shape, 1), np.int32)
+        weights = np.zeros((*shape, 1), np.float32)
         labels = np.full((len(rows), width), NO_LABEL, np.int32)
         for row, (scene, random) in enumerate(zip(scenes, randoms, strict=True)):
             matched = matched_boxes(scene, kept_boxes(scene, self._card.max_regions))
-            for whole, part in zip(
-                pairs, true_pairs(scene, matched, self._card, shape[1], random), strict=True
-            ):
-                np.asarray(whole)[row] = part
+            listed = true_pairs(scene, matched, self._card, shape[1], random)
+            ends[row], predicates[row], weights[row] = listed
             if scene.features is not None and (regions.labels[row] == NO_LABEL).all():
                 labels[row, : len(matched)] = true_labels(scene, matched, self._card)
             if self._data.box_jitter:
                 boxes = np.asarray(regions.boxes)
                 boxes[row] = _jittered(boxes[row], self._data.box_jitter, random)
-        pairs = pairs._replace(weights=pairs.weights * self._predicate_weights[pairs.predicates])
+        pairs = PairTargets(ends, predicates, weights * self._predicate_weights[predicates])
         batch = Batch(regions, pairs=pairs, labels=labels if self._with_features else None)  # type: ignore[arg-type]
         if self._unannotated is None:
             return batch
@@ -183,7 +175,7 @@ class CaptionBatches(_Batches):
         batch = Batch(regions)
         if self._inferred is not None:
             slots = shape[0] * shape[0]
-            batch = batch._replace(pairs=jax.tree.map(lambda array: array[images, :slots], self._inferred))
+            batch = batch._replace(pairs=PairTargets(*(array[images, :slots] for array in self._inferred)))
         randoms = self._randoms(step, rows)
         if self._as_references:
             seeds = np.array([random.integers(2**32) for random in randoms], np.uint32)
@@ -210,10 +202,9 @@ class CaptionBatches(_Batches):
             if len(scenes[row].boxes) > self._card.max_regions:
                 named = np.flatnonzero(np.isin(kept_boxes(scenes[row], self._card.max_regions), named))
             boxes[row, slot, named] = True
-        # A steered caption is told the boxes of about half of its phrases.
         draws = np.stack([random.random((2, read.shape[1])) for random in randoms])
         starts = np.arange(read.shape[1]) - np.asarray(captions.positions).clip(0)
-        is_told = (np.take_along_axis(draws[:, 0], starts, axis=1) < _STEERED) & (draws[:, 1] < 0.6)
+        is_told = (np.take_along_axis(draws[:, 0], starts, axis=1) < _STEERED) & (draws[:, 1] < _TOLD)
         about = (starts[..., None] == starts[:, None]).astype(np.float32) @ (boxes & is_told[..., None])
         return LinkTargets(lengths.astype(np.int32), boxes, about > 0)
 
@@ -234,7 +225,7 @@ class CaptionBatches(_Batches):
         chosen = np.where(is_given, firsts[:, None] + places, 0)
         starts = corpus.caption_starts[chosen]
         word_counts = np.minimum(corpus.caption_starts[chosen + 1] - starts, self._card.config.max_words)
-        lengths = (word_counts + 1) * is_given
+        lengths = np.where(is_given, word_counts + 1, 0)
         row, place, position = np.nonzero(np.arange(lengths.max(initial=0)) < lengths[..., None])
         slot = (lengths.cumsum(axis=1) - lengths)[row, place] + position
         is_word = position < word_counts[row, place]

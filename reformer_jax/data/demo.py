@@ -17,7 +17,7 @@ _FURNITURE = ("table", "chair", "bed", "shelf", "cart")
 _SUBJECTS = ("cat", "dog", "bird", "ball", "book", "bag")
 _CLUTTER = ("clock", "lamp", "plant", "cup")
 _COLOURS = ("red", "blue", "green", "white", "black")
-_PLACES = ("on", "under", "in front of", "left of", "right of")
+_PLACES = {"on": (0, -1), "under": (0, 1), "in front of": (0, 0), "left of": (-1, 0), "right of": (1, 0)}
 _TEMPLATES = (
     "a {colour} {subject} {place} a {furniture}",
     "a {colour} {subject} is {place} the {furniture}",
@@ -54,7 +54,7 @@ def _scene(random: np.random.Generator) -> Scene:
     labels = [furniture, subject, *random.choice(_CLUTTER, random.integers(4), replace=False).tolist()]
     colours = random.choice(_COLOURS, len(labels)).tolist()
     anchor = _box(random.uniform([260, 210], [380, 270]), random.uniform([190, 130], [270, 190]))
-    boxes = [anchor, _placed(anchor, str(random.choice(_PLACES)), random)]
+    boxes = [anchor, _placed(anchor, str(random.choice(list(_PLACES))), random)]
     boxes += [_box(random.uniform([40, 40], [600, 440]), random.uniform(40, 70, 2)) for _ in labels[2:]]
     relations = [(i, _place(box, anchor), 0) for i, box in enumerate(boxes) if i]
     words = {"colour": colours[1], "subject": subject, "place": relations[0][1], "furniture": furniture}
@@ -81,14 +81,10 @@ def _placed(
     anchor: Float[np.ndarray, " 4"], place: str, random: np.random.Generator
 ) -> Float[np.ndarray, " 4"]:
     size = random.uniform(65, 105, 2)
-    direction = np.array(
-        {"on": (0, -1), "under": (0, 1), "left of": (-1, 0), "right of": (1, 0)}.get(place, (0, 0))
-    )
+    direction = np.array(_PLACES[place])
     reach = (anchor[2:] - anchor[:2] + size) / 2
-    return _box(
-        (anchor[:2] + anchor[2:]) / 2 + direction * reach + (direction == 0) * random.uniform(-30, 30, 2),
-        size,
-    )
+    offset = np.where(direction == 0, random.uniform(-30, 30, 2), direction * reach)
+    return _box((anchor[:2] + anchor[2:]) / 2 + offset, size)
 
 
 def _place(box: Float[np.ndarray, " 4"], anchor: Float[np.ndarray, " 4"]) -> str:

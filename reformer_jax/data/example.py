@@ -125,11 +125,10 @@ def _scene(entries: dict[str, Any], prefix: str, feature_dim: int, regions_only:
         fields["features"] = array("features", "<f2").reshape(len(boxes), feature_dim)
     if "relations" in known and not regions_only:
         pairs, chances = array("pairs", "<i4").reshape(-1, 2).tolist(), array("probabilities", "<f8").tolist()
+        edges = zip(pairs, strings("predicates"), chances, strict=True)
         fields["relations"] = tuple(
             Relation(subject, predicate, target, None if math.isnan(chance) else chance)
-            for (subject, target), predicate, chance in zip(
-                pairs, strings("predicates"), chances, strict=True
-            )
+            for (subject, target), predicate, chance in edges
         )
     if "phrases" in known and not regions_only:
         fields["phrases"] = tuple(

@@ -25,7 +25,7 @@ class FeatureTable:
 
     def __init__(self, split: Split) -> None:
         self._split, self._width = split, split.dataset.feature_dim
-        self._starts = np.cumsum([1, *(split.region_counts * split.has_features)])
+        self._starts = np.cumsum([1, *np.where(split.has_features, split.region_counts, 0)])
 
     def read(self, indices: Iterable[SupportsIndex]) -> list[Scene]:
         """Like `Split.read`, but each region's features are one number, its row in the table."""
@@ -63,9 +63,8 @@ class FeatureTable:
     def _rows(self, rows: range) -> Float[np.ndarray, "rows feature"]:
         part = np.zeros((len(rows), self._width), np.float16)
         images = np.flatnonzero((self._starts[1:] > rows.start) & (self._starts[:-1] < rows.stop))
-        for start, scene in zip(
-            self._starts[images] - rows.start, self._split.read(images, regions_only=True), strict=True
-        ):
+        scenes = self._split.read(images, regions_only=True)
+        for start, scene in zip(self._starts[images] - rows.start, scenes, strict=True):
             if scene.features is not None:
                 inside = scene.features[max(-start, 0) : len(rows) - start]
                 part[max(start, 0) :][: len(inside)] = inside

@@ -18,6 +18,7 @@ from reformer_jax.runtime import files
 FORMAT_VERSION = 1
 MANIFEST = "reformer_jax.json"
 NOTES = "notes.txt"
+MAX_CAPTIONS = 500  # Of an image. PASCAL-50S has 50.
 # A split's files, each to be filled in with the fingerprint and the split's name.
 RECORDS_FILE = "scenes_{:.12}-{}.array_record-00000-of-00001"
 ANNOTATIONS_FILE = "scenes_{:.12}.{}.annotations"

@@ -39,11 +39,10 @@ class Order:
         seed: Sequence[int],
         weights: Float[np.ndarray, " images"],
     ) -> None:
-        self._images, self._batch_size, self._seed = images, batch_size, seed
+        self._images, self._weights, self._batch_size, self._seed = images, weights, batch_size, seed
         self._padded = np.stack([_pad_to_buckets(size, buckets) for size in sizes])
         self._epoch = functools.lru_cache(maxsize=2)(self._shuffle)
-        self._weights = weights
-        self.steps_per_epoch = steps_per_epoch(self._weights, batch_size)
+        self.steps_per_epoch = steps_per_epoch(weights, batch_size)
 
     def batch(self, step: int) -> tuple[Int[np.ndarray, " batch"], tuple[int, ...]]:
         """The images of a step, counted from 0, and the size of each padded axis."""

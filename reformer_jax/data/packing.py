@@ -11,11 +11,12 @@ from etils import epath
 
 from reformer_jax.data import caption_graphs, writing
 from reformer_jax.data.dataset import Dataset
+from reformer_jax.data.layout import MAX_CAPTIONS
 from reformer_jax.errors import UserError
 from reformer_jax.formats import readers
 from reformer_jax.formats.joining import join, with_feature_source
 from reformer_jax.formats.parsing.piece import Context, PathLike, Piece
-from reformer_jax.formats.parsing.report import MAX_CAPTIONS, Report
+from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.readers import InputFile, Inputs
 from reformer_jax.runtime.files import local_path
 from reformer_jax.runtime.streams import progress
@@ -105,11 +106,9 @@ def _tidied(scene: Scene, spellings: dict[tuple[str, str], str], report: Report)
         if (kind, given) not in spellings:
             text = unicodedata.normalize("NFC", given).strip() or given
             spellings[kind, given] = first = spellings.setdefault((f"{kind} key", name_key(text)), text)
-            report.note(
-                f"{kind} respelled, since only case or spacing told them apart",
-                f"{text!r} as {first!r}",
-                first != text,
-            )
+            if first != text:
+                case = f"{text!r} as {first!r}"
+                report.note(f"{kind} respelled, since only case or spacing told them apart", case)
         return spellings[kind, given]
 
     tidy = {

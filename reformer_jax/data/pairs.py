@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from reformer_jax.boxes import iou, is_view
+from reformer_jax.boxes import enclosing, iou, is_view
 from reformer_jax.config import DataConfig
 from reformer_jax.data.regions import kept_boxes
 from reformer_jax.model.card import Card
@@ -53,7 +53,7 @@ def matched_boxes(scene: Scene, kept: Int[np.ndarray, " kept"]) -> Int[np.ndarra
     enough = overlaps >= _MATCH_IOU
     if scene.labels and scene.truth.labels:  # Between a man and his coat, the name decides.
         overlaps = overlaps + (np.array(scene.labels)[kept, None] == np.array(scene.truth.labels))
-    return np.where(enough.any(axis=1), (overlaps * enough).argmax(axis=1), -1)
+    return np.where(enough.any(axis=1), np.where(enough, overlaps, 0).argmax(axis=1), -1)
 
 
 def named_regions(scene: Scene, boxes: Sequence[int]) -> Sequence[int]:
@@ -65,16 +65,12 @@ def named_regions(scene: Scene, boxes: Sequence[int]) -> Sequence[int]:
     if not overlaps.size or overlaps.max() >= _MATCH_IOU:
         is_best = overlaps >= overlaps.max(axis=0, initial=0) - _AS_GOOD
         return objects[(is_best & (overlaps >= _MATCH_IOU)).any(axis=1)].tolist()
-    whole, found = _around(true), scene.boxes[objects]
+    whole, found = enclosing(true), scene.boxes[objects]
     centres, labels = (found[:, :2] + found[:, 2:]) / 2, np.array(scene.labels or [""] * len(scene.boxes))
     inside = objects[((centres > whole[:, :2]) & (centres < whole[:, 2:])).all(axis=1)]
     groups = [inside[labels[inside] == label] for label in np.unique(labels[inside])]
-    fits = [iou(_around(scene.boxes[group]), whole).item() for group in groups]
+    fits = [iou(enclosing(scene.boxes[group]), whole).item() for group in groups]
     return groups[np.argmax(fits)].tolist() if max(fits, default=0) >= _MATCH_IOU else ()
-
-
-def _around(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "1 4"]:
-    return np.hstack([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])[None]
 
 
 def true_labels(scene: Scene, matched: Int[np.ndarray, " kept"], card: Card) -> Int[np.ndarray, " kept"]:

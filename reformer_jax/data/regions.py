@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
-from reformer_jax.boxes import is_view
+from reformer_jax.boxes import areas, is_view
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import NO_LABEL, Regions
 from reformer_jax.scene import Scene
@@ -15,9 +15,8 @@ def kept_boxes(scene: Scene, limit: int) -> Int[np.ndarray, " kept"]:
     """The boxes that the model sees, in their order: past the limit, views, the most confident, the largest."""
     if len(scene.boxes) <= limit:
         return np.arange(len(scene.boxes))
-    area = (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
-    scores = np.zeros_like(area) if scene.scores is None else scene.scores
-    return np.sort(np.lexsort((*scene.boxes.T, -area, -scores, ~is_view(scene)))[:limit])
+    scores = np.zeros(len(scene.boxes)) if scene.scores is None else scene.scores
+    return np.sort(np.lexsort((*scene.boxes.T, -areas(scene.boxes), -scores, ~is_view(scene)))[:limit])
 
 
 def to_regions(

@@ -69,7 +69,6 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
 
 
 def as_text(summary: dict[str, Any]) -> str:
-    """A summary for people."""
     splits = summary["splits"]
     rows = [[title, *(_cell(split[key]) for split in splits.values())] for key, title in _ROWS.items()]
     sides = ["left", *("right" for _ in splits)]

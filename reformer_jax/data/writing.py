@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
-from jaxtyping import Float, Float16
 
 from reformer_jax.data import example, layout
 from reformer_jax.errors import UserError
@@ -88,21 +87,16 @@ def _storable(scene: Scene, features: _FeatureKind) -> Scene:
         raise UserError("its text holds half of a Unicode character. Mend or remove it.")
     changes: dict[str, object] = {}
     if scene.features is not None and scene.features.dtype != np.float16:
-        changes["features"] = _to_float16(scene.features)
+        if (sizes := np.abs(scene.features)).max(initial=0) >= 65520:  # The least that rounds to infinity.
+            raise UserError(
+                f"box {sizes.max(axis=1).argmax()} has a feature of size {sizes.max():.6g}, and float16 ends at "
+                "65504. Scale the features down."
+            )
+        changes["features"] = scene.features.astype(np.float16)
     if scene.truth is not None and (truth := _storable(scene.truth, features)) is not scene.truth:
         changes["truth"] = truth
     features.admit(scene)
     return scene.replace(**changes) if changes else scene
-
-
-def _to_float16(features: Float[np.ndarray, "regions feature"]) -> Float16[np.ndarray, "regions feature"]:
-    if features.size and np.abs(features).max() >= 65520:  # The least that rounds to infinity.
-        box = np.abs(features).max(axis=1).argmax()
-        raise UserError(
-            f"box {box} has a feature of size {np.abs(features).max():.6g}, and float16 ends at 65504. "
-            "Scale the features down."
-        )
-    return features.astype(np.float16)
 
 
 def check_split_name(name: str) -> None:
@@ -140,14 +134,9 @@ class _SplitWriter:
             self._annotations.write(example.encode(scene, with_features=False) if has_features else record)
         self.digest.update(record)
         self.length += 1
-        known = (scene.annotated.relations, scene.truth, scene.labels, scene.features)
-        row = (
-            len(scene.boxes),
-            len(scene.annotated.boxes),
-            len(scene.captions),
-            *(k is not None for k in known),
-        )
-        self._counts += np.array(row, layout.COUNTS).tobytes()
+        counts = len(scene.boxes), len(scene.annotated.boxes), len(scene.captions)
+        optional = scene.annotated.relations, scene.truth, scene.labels, scene.features
+        self._counts += np.array((*counts, *(part is not None for part in optional)), layout.COUNTS).tobytes()
 
     def finish(self, fingerprint: str) -> int:
         """Gives the files their final names, and returns the size of the records."""

@@ -18,7 +18,7 @@ from reformer_jax.detector.networks.faster_rcnn import BOXES_AT_ONCE, STRIDE, Fa
 from reformer_jax.detector.networks.weights import FASTER_RCNN, Checkpoint, Folder, announce_downloads
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import NAMES_VARIABLE, BottomUpRecipe
-from reformer_jax.formats.parsing.piece import read_names
+from reformer_jax.formats.parsing.piece import read_classes
 from reformer_jax.runtime.files import local_path
 from reformer_jax.scene import Scene, name_key
 
@@ -143,7 +143,7 @@ def _class_names(recipe: BottomUpRecipe, given: Folder, checkpoint: Checkpoint, 
             raise UserError(f"Faster R-CNN needs the names of its classes for this. {_NAMES_REMEDY}.")
         logger.warning("Faster R-CNN's classes are left as numbers, such as #7. %s.", _NAMES_REMEDY)
         return []
-    names = read_names(path)
+    names = read_classes(path)
     if sorted(names) != list(range(count)):
         raise UserError(f"{path} names {len(names)} classes, and Faster R-CNN has {count}. {_NAMES_REMEDY}.")
     return [names[number] for number in range(count)]

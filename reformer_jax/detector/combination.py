@@ -46,8 +46,10 @@ class Combination:
             name: Checkpoint(HUB_MODELS[name], folder, dtype) for name, folder in folders.items()
         }
         announce_downloads(self.checkpoints.values())
+        kinds = [_MODULES[name] for name in folders]
         with ThreadPoolExecutor() as threads:  # Reading releases the interpreter's lock.
-            self._networks = dict(zip(folders, threads.map(_network, self.checkpoints.values()), strict=True))
+            networks = threads.map(BatchedNetwork, kinds, self.checkpoints.values())
+            self._networks = dict(zip(folders, networks, strict=True))
         digests = {name: checkpoint.digest for name, checkpoint in self.checkpoints.items()}
         self.recipe = dataclasses.replace(recipe, digests={**recipe.digests, **digests})
         self._detr_names = detr.class_names(self.checkpoints["detr"]) if "detr" in recipe.detectors else ()
@@ -56,7 +58,8 @@ class Combination:
     def prepare(self, image: Image.Image, detects: bool) -> Pixels:
         """Stretched and not padded, so that nothing depends on the rest of a batch."""
         sizes = {name: self._input_size(name, image) for name in self._running(detects)}
-        sizes |= {"own": image.size} if self._own else {}
+        if self._own:
+            sizes["own"] = image.size
         return {
             name: np.asarray(image.resize(size, Image.Resampling.BICUBIC)) for name, size in sizes.items()
         }
@@ -75,11 +78,8 @@ class Combination:
             yield self._with_features(boxed, (pixels["own"],) if self._own else outputs[self.recipe.features])
 
     def _running(self, detects: bool) -> list[str]:
-        return [
-            name
-            for name in self._networks
-            if name == self.recipe.features or (detects and name in self._classes)
-        ]
+        needed = {self.recipe.features, *(self._classes if detects else ())}
+        return [name for name in self._networks if name in needed]
 
     def _with_detections(self, scene: Scene, outputs: dict[str, Arrays]) -> Scene:
         guesses = [
@@ -130,10 +130,6 @@ class Combination:
         prompts = [f"a photo of a {name}" for name in self._classes["owl-vit"]]
         in_float32 = Checkpoint(HUB_MODELS["owl-vit"], self.checkpoints["owl-vit"].folder)
         return embed_prompts(in_float32, prompts)
-
-
-def _network(checkpoint: Checkpoint) -> BatchedNetwork:
-    return BatchedNetwork(_MODULES[checkpoint.model.key], checkpoint)
 
 
 def _classes_by_detector(recipe: Recipe, detr_names: Sequence[str]) -> dict[str, list[str]]:

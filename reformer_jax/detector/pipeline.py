@@ -124,11 +124,10 @@ class Detector:
             is_quicker = jax.default_backend() == "cpu" and devices.cpu_has_bfloat16()
             precision = "bfloat16" if is_sturdy and is_quicker else "float32"
         dtype = devices.matmul_dtype(precision)
-        self._networks = (
-            Combination(recipe, weights, dtype, own)
-            if isinstance(recipe, Recipe)
-            else BottomUp(recipe, weights, labels, dtype)
-        )
+        if isinstance(recipe, Recipe):
+            self._networks: Combination | BottomUp = Combination(recipe, weights, dtype, own)
+        else:
+            self._networks = BottomUp(recipe, weights, labels, dtype)
 
     @property
     def feature_source(self) -> str:
@@ -145,7 +144,7 @@ class Detector:
                 error is raised.
             batch_size: Photographs in one call of the network.
         """
-        return self._run(((photo, None) for photo in photos), True, on_error, batch_size)
+        return self._run(((photo, None) for photo in photos), on_error, batch_size, detects=True)
 
     def pool(
         self, pairs: Iterable[tuple[Photo, Scene]], *, on_error: OnError = None, batch_size: int | None = None
@@ -154,9 +153,9 @@ class Detector:
 
         SigLIP's views follow those boxes. Faster R-CNN adds their class scores, in a `ClassifiedScene`.
         """
-        return self._run(pairs, False, on_error, batch_size)
+        return self._run(pairs, on_error, batch_size, detects=False)
 
-    def _run(self, pairs: Pairs, detects: bool, on_error: OnError, batch_size: int | None) -> Iterator[Scene]:
+    def _run(self, pairs: Pairs, on_error: OnError, batch_size: int | None, detects: bool) -> Iterator[Scene]:
         """Reads photographs ahead in threads, and hands the readable ones to the networks."""
         if batch_size is None:
             batch_size = 1 if jax.default_backend() == "cpu" else 16  # Larger is no quicker on a CPU.

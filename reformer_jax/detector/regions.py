@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
+from reformer_jax.boxes import areas
+
 Boxes = Float[np.ndarray, "regions 4"]
 Features = Float[np.ndarray, "regions channels"]
 FeatureMap = Float[np.ndarray, "y x channels"]
@@ -41,8 +43,8 @@ class Guesses(NamedTuple):
 def without_nested(guesses: Guesses) -> Guesses:
     """OWL-ViT also boxes parts of a thing, and groups of things, under the thing's own name."""
     found = guesses.confident()
-    areas = _areas(found.boxes)
-    nested = _intersections(found.boxes) > _INSIDE * np.minimum.outer(areas, areas)
+    sizes = areas(found.boxes)
+    nested = _intersections(found.boxes) > _INSIDE * np.minimum.outer(sizes, sizes)
     return found.take(np.flatnonzero(~np.tril(nested & (found.labels[:, None] == found.labels), -1).any(1)))
 
 
@@ -72,7 +74,7 @@ def choose_detections(boxes: Boxes, classes: np.ndarray, scores: np.ndarray) -> 
     least, most = MIN_REGIONS - 1, MAX_REGIONS - 1
     overlaps = _overlaps(boxes)
     duplicates = (overlaps > _DUPLICATE_OVERLAP) & (classes[:, None] == classes)
-    small = _areas(boxes) < _SMALL_AREA
+    small = areas(boxes) < _SMALL_AREA
     confident = scores >= np.where(small, _CONFIDENT_IF_SMALL, _CONFIDENT)
     ranking = np.argsort(-scores, kind="stable")
     chosen: list[int] = []
@@ -123,14 +125,10 @@ def _shares(spans: Float[np.ndarray, "regions 2"], cells: int) -> Float[np.ndarr
 
 def _overlaps(boxes: Boxes) -> Float[np.ndarray, "regions regions"]:
     """Intersection over union."""
-    shared, areas = _intersections(boxes), _areas(boxes)
-    return shared / (areas[:, None] + areas - shared + 1e-12)
+    shared, sizes = _intersections(boxes), areas(boxes)
+    return shared / (sizes[:, None] + sizes - shared + 1e-12)
 
 
 def _intersections(boxes: Boxes) -> Float[np.ndarray, "regions regions"]:
     starts, ends = boxes[:, :2], boxes[:, 2:]
     return (np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)).clip(0).prod(axis=-1)
-
-
-def _areas(boxes: Boxes) -> Float[np.ndarray, " regions"]:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=-1)

@@ -60,13 +60,12 @@ def _found_in(path: Path) -> list[PhotoFile]:
         raise UserError(f"{path} does not exist. Give a photograph, or a folder of them.")
     if not holds_several(path):
         return [PhotoFile(path.name, path)]
+    archives = [path]
     if path.is_dir():
         # Archives that lie beside photographs are mostly those that they came from.
         if any(map(photos.counts_as_photo, photos.files_in(path))):
             return [PhotoFile(file.name, file) for file in photos.photos_in(path)]
         archives = sorted(file for file in photos.files_in(path) if _ARCHIVE.search(file.name))
-    else:
-        archives = [path]
     if not (found := [photo for archive in archives for photo in _members(archive)]):
         raise UserError(f"{path} holds no photographs ({photos.FORMAT_NAMES}). Give something that does.")
     return found
@@ -79,8 +78,8 @@ def _members(path: Path) -> Iterator[PhotoFile]:
                 archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
             except UnicodeDecodeError:
                 archive = zipfile.ZipFile(path)
-        for name in filter(_is_photo_name, archive.namelist()):
-            yield _member(path, name, functools.partial(archive.open, name))
+        for member in filter(_is_photo_name, archive.namelist()):
+            yield _member(path, member, functools.partial(archive.open, member))
         return
     for index, (name, content) in enumerate(_stream(path)):
         opener = functools.partial(_open_unpacked, path, path.stat().st_mtime_ns, index)

@@ -109,7 +109,6 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 
 def photos_in(folder: Path) -> list[Path]:
-    """Sorted by path."""
     files = set(files_in(folder))
     if not (photos := sorted(filter(counts_as_photo, files))):
         raise UserError(f"{folder} holds no photographs ({FORMAT_NAMES}). Give a folder that does.")
@@ -222,9 +221,10 @@ def _in_rgb(image: Image.Image) -> Image.Image:
             grey[levels == image.info["transparency"]] = 255
         image = Image.fromarray(grey)
     elif image.mode == "F":
-        if not 0 <= np.min(image) <= np.max(image) <= 1:
+        levels = np.asarray(image)
+        if not 0 <= levels.min() <= levels.max() <= 1:
             raise ValueError("its pixels are floats outside 0 to 1")
-        image = _from_array(np.asarray(image))
+        image = _from_array(levels)
     mode = {"CMYK": "CMYK", "L": "L", "LA": "L"}.get(image.mode, "RGB")
     if image.has_transparency_data:
         image = image.convert("RGBA")

@@ -156,6 +156,7 @@ def write_scenes(path: str | os.PathLike[str], scenes: Iterable[Scene]) -> None:
 
 
 def as_line(fields: dict[str, Any]) -> bytes:
+    """With escapes where a file's name is not UTF-8."""
     return (json.dumps(fields, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
 
 

@@ -57,11 +57,8 @@ def score_captions(
     candidates, references = paired_lists(candidates=candidates, references=references)
     check_items("candidates", candidates, str, "Give one string for each image.")
     check_items("references", references, is_strings, "Give a list of strings for each image, even of one.")
-    by_character = (
-        by_character
-        or lacks_spaces(candidates)
-        or lacks_spaces([c for captions in references for c in captions])
-    )
+    all_references = [caption for captions in references for caption in captions]
+    by_character = by_character or lacks_spaces(candidates) or lacks_spaces(all_references)
     if by_character:
         _logger.warning(
             "These captions have no spaces between words, so they are scored by character. For scores by word, "

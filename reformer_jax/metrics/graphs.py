@@ -102,10 +102,9 @@ def score_graphs(
         remedy = 'Give names in threes, as in ("man", "riding", "horse").'
         check_items("seen", listed := as_list("seen", seen), _is_triplet, remedy)
         seen = {(names.of("label", s), names.of("predicate", p), names.of("label", o)) for s, p, o in listed}
-    pairs = zip(
-        map(names.scene, predictions), (names.scene(truth.annotated) for truth in truths), strict=True
-    )
-    return recalls((image_hits(*pair, seen) for pair in pairs), predicates)
+    pairs = zip(predictions, truths, strict=True)
+    hits = (image_hits(names.scene(ours), names.scene(truth.annotated), seen) for ours, truth in pairs)
+    return recalls(hits, predicates)
 
 
 def triplets(scene: Scene) -> list[Triplet]:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from reformer_jax.boxes import iou
+from reformer_jax.boxes import enclosing, iou
 from reformer_jax.metrics.arguments import paired_lists
 from reformer_jax.metrics.graphs import IOU_THRESHOLD
 
@@ -25,16 +25,11 @@ def score_grounding(
     offered, hits = [()] * len(true) if candidates is None else candidates, []
     for phrase in zip(*paired_lists(predicted=predicted, true=true, candidates=offered), strict=True):
         ours, theirs, choices = (np.reshape(boxes, (-1, 4)) for boxes in phrase)
-        if len(target := _merged(theirs)):
-            hits.append(
-                [_fits(_merged(ours), target), _fits(choices, target), _some_set_fits(choices, target)]
-            )
+        if len(target := enclosing(theirs)):
+            is_hit = _fits(enclosing(ours), target)
+            hits.append([is_hit, _fits(choices, target), _some_set_fits(choices, target)])
     names = ["accuracy"] if candidates is None else ["accuracy", "best_box", "ceiling"]
     return dict(zip(names, (100 * np.mean(hits, axis=0)).tolist(), strict=False)) if hits else {}
-
-
-def _merged(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "one_or_none 4"]:
-    return np.hstack([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])[None] if len(boxes) else boxes
 
 
 def _fits(boxes: Float[np.ndarray, "boxes 4"], target: Float[np.ndarray, "1 4"]) -> bool:

@@ -10,7 +10,7 @@ from reformer_jax.metrics.significance import ScoreSheet, Tally
 from reformer_jax.scene import name_key
 from reformer_jax.text import tokenize
 
-_Phrase = tuple[str, ...]
+_Words = tuple[str, ...]
 
 # The paper's exceptions. A baby elephant is no person, and a train track no train.
 _ANIMALS = "bird cat dog horse sheep cow elephant bear zebra giraffe animal cub".split()  # noqa: SIM905
@@ -50,13 +50,13 @@ class Objects:
     def __init__(self, labels: Iterable[str], synonym_lines: Iterable[str] | None = None) -> None:
         names, coco = set(map(name_key, labels)), _synonyms(synonym_lines)
         are_cocos = names <= coco.keys()
-        self._object_of: dict[_Phrase, str | None] = {}
+        self._object_of: dict[_Words, str | None] = {}
         for thing, synonyms in coco.items():
             if are_cocos or not names.isdisjoint(synonyms):
                 # Outside COCO, "table" is a better name than "dining table".
                 self._learn(synonyms, thing if are_cocos else min(names & {*synonyms}, key=synonyms.index))
         for name in sorted(names):  # "tree" comes before "trees", which so becomes its plural.
-            self._learn([name, *_singulars(name)], self._object_of.get(_phrase(name)) or name)
+            self._learn([name, *_singulars(name)], self._object_of.get(_words(name)) or name)
         for phrase, word in _READ_AS.items():
             self._learn([phrase], self._object_of.get((word,)))
         # A hot dog is no dog, even where only dogs are labelled.
@@ -64,7 +64,7 @@ class Objects:
         self._longest = max(map(len, self._object_of))
 
     def of_label(self, label: str) -> str | None:
-        return self._object_of.get(_phrase(name_key(label)))
+        return self._object_of.get(_words(name_key(label)))
 
     def mentions(self, caption: str) -> list[Mention]:
         """From left to right, the longest phrase first. An object that is named twice counts twice."""
@@ -82,7 +82,7 @@ class Objects:
     def _learn(self, names: Iterable[str], thing: str | None) -> None:
         """A phrase keeps its first meaning."""
         for name in names:
-            for form in filter(None, map(_phrase, [name, *_plurals(name)])):
+            for form in filter(None, map(_words, [name, *_plurals(name)])):
                 self._object_of.setdefault(form, thing)
 
 
@@ -137,7 +137,7 @@ def find_hallucinations(
     return Hallucinations(mentioned, invented, scores)
 
 
-def _phrase(name: str) -> _Phrase:
+def _words(name: str) -> _Words:
     return tuple(tokenize(name))
 
 

@@ -97,9 +97,8 @@ class Estimate(NamedTuple):
             return PairedTest(images, value, t=None, p=None)
         if error == 0:  # Every image moves alike, so t is 0/0 or infinite, and JSON can hold neither.
             return PairedTest(images, value, t=None if value else 0.0, p=0.0 if value else 1.0)
-        return PairedTest(
-            images, value, value / error, float(2 * special.stdtr(images - 1, -abs(value / error)))
-        )
+        t = value / error
+        return PairedTest(images, value, t, p=float(2 * special.stdtr(images - 1, -abs(t))))
 
 
 def estimate(first: Tally, minus: Tally | None = None) -> Estimate:
@@ -108,9 +107,8 @@ def estimate(first: Tally, minus: Tally | None = None) -> Estimate:
     for sign, (counts, score) in zip((1, -1), filter(None, (first, minus)), strict=False):
         total, starts = counts.sum(axis=0), range(0, counts.shape[0], _AT_ONCE)
         value = value + sign * score(total)
-        without_each = without_each + sign * np.hstack(
-            [score(total - counts[n : n + _AT_ONCE]) for n in starts]
-        )
+        parts = [score(total - counts[start : start + _AT_ONCE]) for start in starts]
+        without_each = without_each + sign * np.hstack(parts)
         counted = counted | (abs(counts).sum(axis=1) > 0)
     images = int(counted.sum())
     error = _unless_tiny(np.sqrt(images - 1) * without_each[counted].std()) if images > 1 else None

@@ -21,21 +21,20 @@ _NOMINAL_SIZE = (1000, 1000)
 
 def choose_size(regions: Sequence[Piece], others: Sequence[Piece], report: Report) -> Size:
     """The size that came with the boxes, or else any other file's."""
-    sized = [(piece.size, piece) for piece in (*regions, *others) if piece.size]
-    if sized:
-        if other := next((entry for entry in sized if entry[0] != sized[0][0]), None):
-            case = " and ".join(f"{_show(size)} at {piece.place}" for size, piece in (sized[0], other))
-            report.note("images with two sizes, of which the first is kept", f"{other[1].id}: {case}")
-        size, photo = sized[0][0], sized[0][1].photo
-        in_pixels = (p.boxes for p in regions if p.boxes is not None and p.box_count and not p.relative)
-        if photo and any(_fit_swapped(boxes, size) for boxes in in_pixels):
-            size = photos.photo_size(photo, upright=False)
-            report.note("photographs left unturned, as their boxes are", photo, size != sized[0][0])
-        return size
     fractions, pixels = (
         [p.boxes for p in regions if p.boxes is not None and p.box_count and p.relative == relative]
         for relative in (True, False)
     )
+    if sized := [(piece.size, piece) for piece in (*regions, *others) if piece.size]:
+        if other := next((entry for entry in sized if entry[0] != sized[0][0]), None):
+            case = " and ".join(f"{_show(size)} at {piece.place}" for size, piece in (sized[0], other))
+            report.note("images with two sizes, of which the first is kept", f"{other[1].id}: {case}")
+        size, photo = sized[0][0], sized[0][1].photo
+        if photo and any(_fit_swapped(boxes, size) for boxes in pixels):
+            size = photos.photo_size(photo, upright=False)
+            if size != sized[0][0]:
+                report.note("photographs left unturned, as their boxes are", photo)
+        return size
     if fractions and pixels:  # Oscar's features and labels hold the same boxes both ways.
         with np.errstate(all="ignore"):
             width, height = (pixels[0].max(axis=0) / fractions[0].max(axis=0))[2:].round().tolist()
@@ -110,14 +109,11 @@ def phrases_onto(true: Piece, piece: Piece, size: Size, report: Report) -> Seque
         near = np.flatnonzero((distances := _distance(corners, ours)) <= _tolerance(size))
         if near.size:  # Boxes may be alike, so one that kept its number is preferred.
             rows[box] = box if box in near and distances[box] == distances.min() else int(distances.argmin())
-    kept = [
-        [
-            p._replace(boxes=tuple(dict.fromkeys(rows[b] for b in p.boxes)))
-            for p in own
-            if {*p.boxes} <= {*rows}
-        ]
-        for own in piece.phrases
-    ]
+
+    def renumbered(phrase: Phrase) -> Phrase:
+        return phrase._replace(boxes=tuple(dict.fromkeys(rows[box] for box in phrase.boxes)))
+
+    kept = [[renumbered(phrase) for phrase in own if {*phrase.boxes} <= {*rows}] for own in piece.phrases]
     lost = sum(map(len, piece.phrases)) - sum(map(len, kept))
     report.note(
         "phrases left out with their boxes, which --graphs beside --detections keeps", piece.place, lost
@@ -126,7 +122,6 @@ def phrases_onto(true: Piece, piece: Piece, size: Size, report: Report) -> Seque
 
 
 def to_scene(piece: Piece, size: Size, **fields: Any) -> Scene:
-    """The scene with the piece's regions."""
     piece = _in_pixels(piece, size)
     names = ("boxes", "labels", "scores", "features", "feature_source", "relations")
     own = {name: getattr(piece, name) for name in names if getattr(piece, name) is not None}

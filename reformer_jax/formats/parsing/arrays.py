@@ -71,6 +71,5 @@ def read_npy(file: IO[bytes], name: str) -> Any:
 
 
 def load_npy(path: Path) -> Any:
-    """The array in an `.npy` file."""
     with text.reading(path), open(path, "rb") as file:
         return read_npy(file, str(path))

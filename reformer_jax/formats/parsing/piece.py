@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from jaxtyping import Float
 
 from reformer_jax.errors import UserError
@@ -114,7 +113,6 @@ def integer(value: Any, name: str) -> int:
 
 
 def size_in(fields: Any, width: str = "width", height: str = "height") -> tuple[float, float] | None:
-    """The image size in a mapping, if it has one."""
     if width not in fields and height not in fields:
         return None
     for side in (width, height):
@@ -128,7 +126,7 @@ class Context:
 
     def __init__(self, report: Report, labels: PathLike | None = None, files: Iterable[object] = ()) -> None:
         self.report, self.files = report, [file for file in files if isinstance(file, Path)]
-        self.labels = read_names(local_path(labels)) if labels else {}
+        self.labels = read_classes(local_path(labels)) if labels else {}
         self.categories: dict[int, str] = {}  # Of the COCO files read so far.
         self.images = 0  # How many the files without features mention, once those are read.
         self._names_in = functools.cache(_names_if_there)
@@ -158,11 +156,10 @@ def _names_if_there(path: Path) -> dict[int, str]:
     if not path.is_file():
         return {}
     logging.getLogger(__name__).info("Class names come from %s.", path)
-    return read_names(path)
+    return read_classes(path)
 
 
 def name_of(names: Mapping[int, str], number: Any, kind: str, remedy: str = "Give the right names.") -> str:
-    """The name behind a number."""
     if (number := integer(number, kind)) not in names:
         raise UserError(f"it has the {kind} {number}, which is not among the {len(names)} named. {remedy}")
     return names[number]
@@ -173,12 +170,12 @@ def relations_in(triples: Iterable[Any], names: Mapping[int, str]) -> list[tuple
     return [(integer(s, "box"), name_of(names, p, "predicate"), integer(o, "box")) for s, o, p in triples]
 
 
-def read_names(path: Path) -> dict[Any, str]:
+def read_classes(path: Path) -> dict[Any, str]:
     """Class names by number or code: lines or a list counted from 0, a mapping, or COCO's categories."""
     names: dict[Any, str]
     if path.suffix.lower() in (".yaml", ".yml"):
         with Report().guard(str(path)):
-            listed = read_yaml(path)["names"]
+            listed = text.read_yaml(path)["names"]
             names = (
                 dict(enumerate(listed)) if isinstance(listed, list) else {int(n): listed[n] for n in listed}
             )
@@ -198,11 +195,3 @@ def read_names(path: Path) -> dict[Any, str]:
     if not names or not all(isinstance(name, str) for name in names.values()):
         raise UserError(f"{path} holds no class names. Give one a line, a JSON list, or COCO instances.")
     return names
-
-
-def read_yaml(path: Path) -> Any:
-    """Every value stays text, as a class may be named `no`."""
-    try:
-        return yaml.load(text.whole(path), yaml.BaseLoader) or {}
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path} is not YAML ({' '.join(str(error).split())}). Mend it.") from None

@@ -67,7 +67,6 @@ def plain(heading: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def columns(*headings: str) -> Columns:
-    """What the headings say."""
     names = list(map(plain, headings))
 
     def find(choices: Sequence[str]) -> list[int]:
@@ -89,7 +88,7 @@ def columns(*headings: str) -> Columns:
 
 
 def from_values(at: Columns, values: Sequence[Any], place: str, report: Report, typed: bool = True) -> Piece:
-    """Text is not `typed`."""
+    """`typed` values come from JSON or Parquet. A table's cells are all text."""
     image, alias = _image_and_alias(at, values, typed)
     if image is None:
         raise UserError("the row names no image. Name it on every row.")
@@ -127,7 +126,6 @@ def _image_and_alias(at: Columns, values: Sequence[Any], typed: bool) -> tuple[A
 
 
 def from_item(item: Mapping[str, Any], place: str, report: Report) -> Piece:
-    """The same for a JSON object."""
     if not (at := columns(*item)).usable:
         raise KeyError("caption" if at.images else "image_id")
     return from_values(at, list(item.values()), place, report)
@@ -138,9 +136,9 @@ def captions_in(value: Any, place: str, report: Report) -> list[Any]:
     if isinstance(value, str) and _PRINTED_LIST.fullmatch(value := _unwrapped(value)):
         value = _parse_printed(value)
     if isinstance(value, dict):
-        at = columns(*value)
-        cells = [[*value.values()][column] for column in at.captions] or [" ".join(value["tokens"])]
-        return _unflagged(cells, at, [*value.values()], place, report)
+        at, values = columns(*value), list(value.values())
+        cells = [values[column] for column in at.captions] or [" ".join(value["tokens"])]
+        return _unflagged(cells, at, values, place, report)
     if not isinstance(value, list | tuple):
         return [value]
     return [caption for item in value for caption in captions_in(item, place, report)]
@@ -165,7 +163,7 @@ def _unflagged(cells: list[Any], at: Columns, values: Sequence[Any], place: str,
     flagged = [False] * len(captions)
     for column in at.flags:
         marks = re.findall(r"[\w.]+", str(values[column]).lower()) or [""]
-        marks *= len(captions) if len(marks) == 1 else 1
+        marks = marks * len(captions) if len(marks) == 1 else marks
         flagged = [old or new in ("true", "1", "1.0", "yes") for old, new in zip(flagged, marks, strict=True)]
     report.note("captions left out that their file flags as rejected or precanned", place, sum(flagged))
     return [caption for caption, is_flagged in zip(captions, flagged, strict=True) if not is_flagged]

@@ -9,10 +9,8 @@ from collections.abc import Iterator
 
 from reformer_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
-
+_logger = logging.getLogger(__name__)
 MAX_BOXES = 10_000  # In an image.
-MAX_CAPTIONS = 500  # Of an image that is packed. PASCAL-50S has 50.
 _EXAMPLES = 3
 BAD_INPUT = "bad input skipped"
 UNNAMED_CLASSES = "classes left as numbers or codes, such as #7; name them with --labels"
@@ -43,7 +41,8 @@ class Report:
 
     def note_once(self, kind: str, case: object) -> None:
         """Records the first case of something that would otherwise come up for every image."""
-        self.note(kind, case, count=int(kind not in self.counts))
+        if kind not in self.counts:
+            self.note(kind, case)
 
     def bad(self, message: str) -> None:
         """Raises, or notes the message if bad input is being skipped."""
@@ -80,6 +79,5 @@ class Report:
         ]
 
     def log(self) -> None:
-        """Warns of everything noted."""
         for line in self.summary():
-            logger.warning("%s", line)
+            _logger.warning("%s", line)

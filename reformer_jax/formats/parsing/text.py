@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import yaml
 from charset_normalizer import from_bytes
 
 from reformer_jax.errors import UserError
@@ -83,6 +84,14 @@ def whole(path: Path, report: Report | None = None) -> str:
         if path.stat().st_size > MAX_LINE:
             raise too_long(str(path))
     return "\n".join(line for _, line in lines(path, report))
+
+
+def read_yaml(path: Path) -> Any:
+    """Every value stays text, as a class may be named `no`."""
+    try:
+        return yaml.load(whole(path), yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path} is not YAML ({' '.join(str(error).split())}). Mend it.") from None
 
 
 def too_long(place: str) -> UserError:

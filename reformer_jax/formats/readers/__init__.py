@@ -22,8 +22,6 @@ _Reader = Callable[[Any, Context], Iterator[Piece]]
 
 
 class Format(NamedTuple):
-    """A layout and its reader."""
-
     name: str
     read: _Reader
     by_role: Mapping[str, _Reader] = {}  # Reads something else, where only the sizes or captions are wanted.
@@ -33,8 +31,6 @@ class Format(NamedTuple):
 
 
 class InputFile(NamedTuple):
-    """An input, ready to be read."""
-
     name: str
     format: Format
     data: Any
@@ -75,8 +71,10 @@ def recognise(path: Path) -> Format:
     with text.reading(path):
         if found := _folder(path) if path.is_dir() else _binary(path):
             return found
-        if voc.is_in(path) or yolo.is_settings(path):
-            return _YOLO if yolo.is_settings(path) else _VOC
+        if yolo.is_settings(path):
+            return _YOLO
+        if voc.is_in(path):
+            return _VOC
     if not (start := text.start(path)):
         raise UserError(f"{path} is empty. Write or download it again.")
     if found := {"[": _json_list, "{": _json_object}.get(start[0], _rows)(path):

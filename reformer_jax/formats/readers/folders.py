@@ -44,5 +44,6 @@ def _captions(folder: Path, context: Context) -> Iterator[Piece]:
             piece.captions = [line.strip() for _, line in text.filled_lines(file, context.report)] or [""]
             if yolo.ROW.fullmatch(piece.captions[0]):
                 raise UserError(f"{file} holds YOLO's boxes, not a caption. Give its folder with --regions.")
-            context.report.note("text files read as a caption a line", file, len(piece.captions) > 1)
+            if len(piece.captions) > 1:
+                context.report.note("text files read as a caption a line", file)
             yield piece

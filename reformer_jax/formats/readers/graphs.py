@@ -15,7 +15,7 @@ from reformer_jax.formats.parsing.piece import (
     Piece,
     name_of,
     number,
-    read_names,
+    read_classes,
     relations_in,
     size_in,
 )
@@ -148,8 +148,8 @@ def read_psg(path: Path, context: Context) -> Iterator[Piece]:
 
 def read_vrd(path: Path, context: Context) -> Iterator[Piece]:
     """`annotations_SPLIT.json`, whose objects have no ids."""
-    labels = read_names(context.companion(path, "objects.json*"))
-    predicates = read_names(context.companion(path, "predicates.json*"))
+    labels = read_classes(context.companion(path, "objects.json*"))
+    predicates = read_classes(context.companion(path, "predicates.json*"))
 
     def thing(fields: dict[str, Any]) -> _Thing:
         top, bottom, left, right = (number(value, "bbox") for value in fields["bbox"])
@@ -166,13 +166,13 @@ def read_vrd(path: Path, context: Context) -> Iterator[Piece]:
             yield Piece(image_id, place, boxes=boxes, labels=names, relations=relations).checked()
 
 
-def read_open_images(table: tables.Table, path: Path, context: Context) -> Iterator[Piece]:
+def read_open_images(table: tables.Layout, path: Path, context: Context) -> Iterator[Piece]:
     """Its CSV of relations or of boxes. An equal name and box is one object, and attributes are left out."""
     report, headings = context.report, list(map(records.plain, table.header or ()))
     described = [
         file for file in (*path.parent.iterdir(), *context.files) if file.match("*class*descriptions*")
     ]
-    names = {code: name for file in described for code, name in read_names(file).items()} | context.labels
+    names = {code: name for file in described for code, name in read_classes(file).items()} | context.labels
 
     def thing(row: dict[str, str], end: str) -> _Thing:
         code, corners = row[f"labelname{end}"], (side + end for side in ("xmin", "ymin", "xmax", "ymax"))
@@ -186,8 +186,8 @@ def read_open_images(table: tables.Table, path: Path, context: Context) -> Itera
             with report.guard(place):
                 row = dict(zip(headings, cells, strict=False))
                 predicate = row["relationshiplabel"] if "labelname1" in headings else None
-                is_attribute = (predicate or "").lower() == "is"
-                report.note("attributes left out, such as 'table is wooden'", place, is_attribute)
+                if is_attribute := (predicate or "").lower() == "is":
+                    report.note("attributes left out, such as 'table is wooden'", place)
                 ends = [""] if predicate is None else ["1"] if is_attribute else ["1", "2"]
                 images.add(cells[table.columns.images[0]], (place, predicate, [thing(row, e) for e in ends]))
         for image_id in images:

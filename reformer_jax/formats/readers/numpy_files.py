@@ -32,7 +32,6 @@ def read(path: Path, context: Context) -> Iterator[Piece]:
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """A folder's NumPy files, by name."""
     names = sorted(file.name for file in folder.iterdir() if file.suffix.lower() in SUFFIXES)
     return (folder / name for name in names if not name.startswith("."))
 

@@ -22,8 +22,8 @@ SPACED_LINE = re.compile(rf"\s*+({_NAME})[ \xa0]++(?![,;|])(?=.*[^\W\d])(.*)", r
 _LINES_A_ROW = 500
 
 
-class Table(NamedTuple):
-    """A table's layout. The rows start at the line `start`."""
+class Layout(NamedTuple):
+    """Of a table. Its rows start at the line `start`."""
 
     delimiter: str
     start: int
@@ -47,7 +47,7 @@ def read_tokens(pattern: re.Pattern[str], path: Path, context: Context) -> Itera
             yield Piece(id_from_text(row[1]), place, captions=[caption]).checked()
 
 
-def find_table(lines: Sequence[tuple[int, str]]) -> Table | None:
+def find_table(lines: Sequence[tuple[int, str]]) -> Layout | None:
     """The layout that a file's first lines show, by a header or else by a row that starts with an image."""
     for number, line in lines:
         readings = [(delimiter, _cells(line, delimiter) or line.split(delimiter)) for delimiter in "\t,;|"]
@@ -55,15 +55,15 @@ def find_table(lines: Sequence[tuple[int, str]]) -> Table | None:
             columns = records.columns(*cells)
             lists_splits = len(cells) == 2 and "split" in columns.others
             if columns.usable or (columns.images and (lists_splits or has_class_codes(cells))):
-                return Table(delimiter, number + 1, len(cells), columns, cells)
+                return Layout(delimiter, number + 1, len(cells), columns, cells)
         for delimiter, cells in sorted(readings, key=lambda row: len(row[1][0])):
             while len(cells) > 2 and not cells[-1]:
                 cells = cells[:-1]
             if len(cells) == 3 and all(re.fullmatch(r"[0-9.]+", cell) for cell in cells[1:]):
-                return Table(delimiter, number, 3, records.columns("image", "width", "height"))
+                return Layout(delimiter, number, 3, records.columns("image", "width", "height"))
             if len(cells) == 2 and _is_id(cells[0]) and not _is_id(cells[1]):
                 heading = "split" if names_a_split(cells[1]) else "caption"
-                return Table(delimiter, number, 2, records.columns("image", heading))
+                return Layout(delimiter, number, 2, records.columns("image", heading))
             if len(cells) > 2 and _is_id(cells[0]):
                 return None
     return None
@@ -75,8 +75,7 @@ def has_class_codes(header: Sequence[str] | None) -> bool:
     return names >= {"labelname", "xmin"}
 
 
-def read_table(table: Table, path: Path, context: Context) -> Iterator[Piece]:
-    """A piece for each row."""
+def read_table(table: Layout, path: Path, context: Context) -> Iterator[Piece]:
     image = table.columns.images[0]
     for place, cells in rows(table, path, context.report):
         with context.report.guard(place, cells[image] or None if image < len(cells) else None):
@@ -89,7 +88,7 @@ def read_table(table: Table, path: Path, context: Context) -> Iterator[Piece]:
             yield records.from_values(table.columns, cells, place, context.report, typed=False)
 
 
-def rows(table: Table, path: Path, report: Report) -> Iterator[tuple[str, list[str]]]:
+def rows(table: Layout, path: Path, report: Report) -> Iterator[tuple[str, list[str]]]:
     """Rows of one or more lines. A quote left open never swallows the rows after it."""
 
     def goes_on(line: str) -> bool:
@@ -159,13 +158,11 @@ def read_list(path: Path, context: Context) -> Iterator[Piece]:
     for key, item, place in json_stream.items(path, context.report, ("data", *records.SPLITS)):
         if key in ("", "data", *records.SPLITS):
             with context.report.guard(place):
-                yield records.from_item(
-                    {"split": key} | item if key in records.SPLITS else item, place, context.report
-                )
+                fields = {"split": key} | item if key in records.SPLITS else item
+                yield records.from_item(fields, place, context.report)
 
 
 def read_lines(path: Path, context: Context) -> Iterator[Piece]:
-    """JSON Lines."""
     for place, line in text.rows(path, context.report):
         with context.report.guard(place):
             yield records.from_item(json_stream.parse(line), place, context.report)

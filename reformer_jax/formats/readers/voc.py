@@ -82,9 +82,8 @@ def _linked(line: str, chains: list[list[str]]) -> tuple[str, list[Phrase]]:
 
 
 def _files(path: Path) -> Iterator[Path]:
-    return (
-        file for file in (photos.files_in(path) if path.is_dir() else [path]) if file.suffix.lower() == ".xml"
-    )
+    files = photos.files_in(path) if path.is_dir() else [path]
+    return (file for file in files if file.suffix.lower() == ".xml")
 
 
 def _parsed(file: Path, context: Context) -> ElementTree.Element:

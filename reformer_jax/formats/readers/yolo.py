@@ -13,7 +13,7 @@ from reformer_jax.errors import UserError
 from reformer_jax.formats import photos
 from reformer_jax.formats.parsing import arrays, text
 from reformer_jax.formats.parsing.ids import id_from_text, split_of_folders
-from reformer_jax.formats.parsing.piece import Context, Piece, integer, name_of, number, read_names, read_yaml
+from reformer_jax.formats.parsing.piece import Context, Piece, integer, name_of, number, read_classes
 from reformer_jax.formats.parsing.report import UNNAMED_CLASSES
 
 ROW = re.compile(r"\s*[0-9]+(\.0*)?([\s,]+-?[0-9.][-+0-9.e]*){4,}\s*", re.IGNORECASE)
@@ -39,10 +39,10 @@ def read(path: Path, context: Context) -> Iterator[Piece]:
     def classes(near: Path) -> tuple[dict[int, str], bool]:
         """Their names, and whether keypoints follow each box."""
         file = _names_file(tops, near) if path.is_dir() else path
-        names = context.labels or (read_names(file) if file else {})
+        names = context.labels or (read_classes(file) if file else {})
         if not names:
             context.report.note_once(UNNAMED_CLASSES, path)
-        return names, bool(file and is_settings(file) and "kpt_shape" in read_yaml(file))
+        return names, bool(file and is_settings(file) and "kpt_shape" in text.read_yaml(file))
 
     named = {file: file.relative_to(top) for top in tops for file in photos.files_in(top)}
     pictures = {_stem(file): file for file in named if photos.PHOTO_SUFFIX.search(file.name)}
@@ -91,7 +91,7 @@ def _box(values: list[float], has_keypoints: bool) -> tuple[tuple[float, ...], f
 def _names_file(tops: set[Path], folder: Path) -> Path | None:
     """The nearest one. Above the folder that was named, it may be another data set's."""
     for file in (file for pattern in _NAME_FILES for file in sorted(folder.glob(pattern))):
-        if not is_settings(file) or "names" in read_yaml(file):
+        if not is_settings(file) or "names" in text.read_yaml(file):
             return file
     is_inner = not tops.isdisjoint(folder.parents) or _INNER_FOLDER.fullmatch(folder.name)
     return _names_file(tops, folder.parent) if is_inner else None
