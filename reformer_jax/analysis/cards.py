@@ -72,28 +72,23 @@ def _card(
     truth = next(
         (s.graph_pairs[image][1] for s in systems if image in s.graph_pairs), systems[0].truths[image]
     )
-    scenes = [truth, *predictions]
+    scenes, relations = [truth, *predictions], truth.relations or ()
     sizes = [(scene.width, scene.height) for scene in scenes]
     extent = np.vstack([scene.boxes[:, 2:] for scene in scenes]).max(axis=0, initial=1).tolist()
     size = next((size for size in sizes if size != NO_SIZE), photo or extent)
     # Without true boxes, those that the first system saw are the best picture of the image.
     pictured = next((scene for scene in scenes if not is_view(scene).all()), truth)
     # Views are no objects. They come last, so the other boxes keep their numbers.
-    count = max(
-        [int((~is_view(pictured)).sum()), *(box + 1 for box in selection.nodes(truth.relations or ()))]
-    )
-    mistakes = [
-        [*map(selection.printable, _mistakes(systems, image, n))] for n in range(len(truth.relations or ()))
-    ]
+    count = max([int((~is_view(pictured)).sum()), *(box + 1 for box in selection.nodes(relations))])
+    mistakes = [[*map(selection.printable, _mistakes(systems, image, n))] for n in range(len(relations))]
+    tags = {selection.printable(tag) for system in systems for tag in _tags(system, image)}
     return {
         "size": photo or size,
         "references": truth.captions,
         "boxes": _boxes(pictured, range(count), size),
-        "relations": [[*r[:3], tags] for r, tags in zip(truth.relations or (), mistakes, strict=True)],
+        "relations": [[*r[:3], own] for r, own in zip(relations, mistakes, strict=True)],
         "systems": [_answer(s, image, predictions[n], metrics, size) for n, s in enumerate(systems)],
-        "tags": sorted(
-            {selection.printable(tag) for system in systems for tag in _tags(system, image)}.union(*mistakes)
-        ),
+        "tags": sorted(tags.union(*mistakes)),
     }
 
 
@@ -156,4 +151,5 @@ def _mistakes(systems: Sequence[System], image: int, relation: int) -> Iterable[
         true, given = system.hits[image]["predicates"][relation], system.taken_for[image][relation]
         if given != true:
             yield from (_MISSES, sections.missed_tag(true))
-            yield from [sections.confusion_tag(true, given)] if given else ()
+            if given:
+                yield sections.confusion_tag(true, given)

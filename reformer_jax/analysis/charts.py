@@ -68,9 +68,8 @@ class Chart:
             warnings.filterwarnings("ignore", "Glyph .* missing")  # `families_for` has said so.
             self.draw(figure := Figure((width, self.size[1]), layout="constrained"))
             for kind, file in files.items():
-                figure.savefig(
-                    file, format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None}
-                )
+                undated = {"Date" if kind == "svg" else "CreationDate": None}
+                figure.savefig(file, format=kind, metadata=undated)
         return {kind: file.getvalue() for kind, file in files.items()}
 
 
@@ -238,9 +237,8 @@ def _logarithmic(axes: Axes, name: str) -> Axis:
 def _side_by_side(bars: Callable[..., object], series: Sequence[Sequence[float]]) -> None:
     width = 0.8 / len(series)
     for number, values in enumerate(series):
-        bars(
-            np.arange(len(values)) - 0.4 + width * (number + 0.5), values, width, color=layout.COLOURS[number]
-        )
+        places = np.arange(len(values)) - 0.4 + width * (number + 0.5)
+        bars(places, values, width, color=layout.COLOURS[number])
 
 
 def _legend(figure: Figure, handles: Iterable, labels: Iterable[str], room: float = 1.6) -> None:

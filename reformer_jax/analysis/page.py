@@ -33,10 +33,8 @@ def as_page(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, finalize=_printable
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    templates.globals.update(
-        data_url=_data_url, as_text=as_text, kinds=_KINDS, colours=COLOURS, cutoff=CUTOFF
-    )
-    templates.globals["brief"] = telling_parts(systems)
+    templates.globals.update(data_url=_data_url, as_text=as_text, brief=telling_parts(systems))
+    templates.globals.update(kinds=_KINDS, colours=COLOURS, cutoff=CUTOFF)
     page = templates.get_template("page.html")
     text = page.render(
         systems=systems, references=references, notes=notes, sections=sections, browser=browser

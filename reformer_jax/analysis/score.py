@@ -75,11 +75,8 @@ def score(
     truth = [Input.of(given, "references") for given in _several(references)]
     trained_on = None if seen is None else Input.of(seen, "seen")
     with _warnings() as notes:
-        table, listed, synonym_lines = (
-            read_renamings(names) if names else None,
-            _lines(predicates),
-            _lines(synonyms),
-        )
+        table = read_renamings(names) if names else None
+        listed, synonym_lines = _lines(predicates), _lines(synonyms)
         paired = read_paired(compared, truth, split)
         pictures = {} if photos is None else match_photos(photos, paired.file_names)
         renaming = Names([table] if names else (s.renamings for side in paired.predictions for s in side))
@@ -221,10 +218,8 @@ def _files(exhibits: Iterable["Chart | tables.Table"]) -> dict[str, bytes]:
 
 
 def _several(references: Any) -> Sequence[Given]:
-    is_paths = isinstance(references, list | tuple) and all(
-        isinstance(r, str | os.PathLike) for r in references
-    )
-    return references if is_paths and references else [references]
+    items = references if isinstance(references, list | tuple) else ()
+    return items if items and all(isinstance(item, str | os.PathLike) for item in items) else [references]
 
 
 def _lines(given: _Path | Iterable[str] | None) -> list[str] | None:

@@ -130,12 +130,8 @@ def _warn_of_weak_labels(truths: Sequence[Scene]) -> None:
 def _at_size_of(truth: Scene, prediction: Scene) -> Scene | None:
     """None if it needs no scaling. Boxes that do not fit their own image say nothing of its scale."""
     ours, theirs = (prediction.width, prediction.height), (truth.width, truth.height)
-    if (
-        np.allclose(ours, theirs, 0.02)
-        or prediction.boxes_stray
-        or truth.boxes_stray
-        or NO_SIZE in (ours, theirs)
-    ):
+    is_unknown = NO_SIZE in (ours, theirs) or prediction.boxes_stray or truth.boxes_stray
+    if is_unknown or np.allclose(ours, theirs, 0.02):
         return None
     scale = np.tile(np.divide(theirs, ours), 2)
     return prediction.replace(boxes=prediction.boxes * scale, width=truth.width, height=truth.height)

@@ -77,7 +77,5 @@ def _log_to_stderr() -> contextlib.AbstractContextManager[None]:
     logger = logging.getLogger("reformer_jax")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
-    logging.getLogger("gcsfs").setLevel(
-        logging.CRITICAL
-    )  # It logs the traceback of each error that it raises.
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs the traceback of each error it raises.
     return logging_redirect_tqdm([logger])

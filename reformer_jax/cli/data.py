@@ -9,6 +9,11 @@ from reformer_jax.cli import flags
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import NAMES_VARIABLE
 
+if TYPE_CHECKING:
+    from reformer_jax.detector import Detector
+
+_DETECTORS = ("detr", "owl-vit", "detr+owl-vit", "faster-rcnn")
+_DETECTOR_OPTIONS = ("size", "features", "detector", "regions", "overlap", "refine", "labels")
 _INPUTS = {
     "regions": "boxes with features or labels, YOLO or VOC folders too; beside --graphs, they must be the true boxes",
     "captions": "Karpathy or COCO JSON, Flickr token files, or a table with image and caption columns",
@@ -47,7 +52,7 @@ def run_pack(args: argparse.Namespace) -> None:
     for name, path in args.split or ():
         splits.setdefault(name, []).append(path)
     names = (*_INPUTS, "labels", "feature_source", "hold_out", "parse_graphs", "skip_bad")
-    pack(args.out, args.scenes, splits=splits, **{name: getattr(args, name) for name in names})
+    pack(args.out, args.scenes, splits=splits, **flags.values(args, *names))
 
 
 def _split(argument: str) -> tuple[str, Path]:
@@ -68,13 +73,6 @@ def run_inspect(args: argparse.Namespace) -> None:
 
     summary = summarise(Dataset(args.dataset))
     print(json.dumps(summary) if args.json else as_text(summary))
-
-
-if TYPE_CHECKING:
-    from reformer_jax.detector import Detector
-
-_DETECTORS = ("detr", "owl-vit", "detr+owl-vit", "faster-rcnn")
-_DETECTOR_OPTIONS = ("size", "features", "detector", "regions", "overlap", "refine", "labels")
 
 
 def extract_flags(parser: argparse.ArgumentParser) -> None:
@@ -101,12 +99,7 @@ def extract_flags(parser: argparse.ArgumentParser) -> None:
     add("--size", type=int, help="resize to about SIZE x SIZE pixels (default: 384; see the manual)")
     add("--batch-size", type=int, metavar="N", help="default: 1 on a CPU, otherwise 16")
     add("--weights", metavar="FOLDER", help="a local copy of the detector")
-    add(
-        "--precision",
-        choices=("auto", "float32", "bfloat16"),
-        default="auto",
-        help="auto is the quicker on a CPU",
-    )
+    flags.add_precision(parser, "auto is the quicker on a CPU")
     about = "The papers' detector. It has its own features, and --size is its short side (default: 600)."
     add = parser.add_argument_group("with --detector faster-rcnn", about).add_argument
     add("--regions", metavar="N|A-B", help="36 (default), 10-100 by confidence, or `paper` for 10-50")

@@ -12,6 +12,10 @@ from reformer_jax.inference.decoding import Decoding
 PREFIX = "--config."
 
 
+def values(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names}
+
+
 def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config",
@@ -48,22 +52,21 @@ def add_code(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_precision(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help=about)
+
+
 def add_decoding(parser: argparse.ArgumentParser, batch_size: int) -> None:
     add_code(parser)
     parser.add_argument("--batch-size", type=int, default=batch_size, metavar="N")
-    parser.add_argument(
-        "--precision",
-        choices=["auto", "float32", "bfloat16"],
-        default="auto",
-        help="auto is bfloat16 on a TPU, or a GPU that has it",
-    )
+    add_precision(parser, "auto is bfloat16 on a TPU, or a GPU that has it")
     group = parser.add_argument_group("decoding")
     for field in dataclasses.fields(Decoding):
         flag = "--" + field.name.replace("_", "-")
         group.add_argument(flag, default=field.default, **field.metadata["flag"])
 
 
-def choices(args: argparse.Namespace) -> Any:
+def decoding(args: argparse.Namespace) -> Any:
     return {field.name: getattr(args, field.name) for field in dataclasses.fields(Decoding)}
 
 

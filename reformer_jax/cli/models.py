@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-from typing import Any
 
 from reformer_jax.cli import flags
 from reformer_jax.errors import UserError
@@ -38,11 +37,11 @@ def run_predict(args: argparse.Namespace) -> int:
     from reformer_jax.tools.predict import InputFiles, checked_outputs, predict_files
 
     keep_freed_memory()
-    choices = flags.choices(args) | _values(args, "about", "stating")
-    Decoding(**flags.choices(args))  # Refuses before a model is read.
+    choices = flags.decoding(args) | flags.values(args, "about", "stating")
+    Decoding(**flags.decoding(args))  # Refuses before a model is read.
     check_batch_size(args.batch_size)
     inputs = InputFiles(args.inputs, args.sizes, args.labels, args.feature_source, args.split)
-    outputs = checked_outputs(inputs, _values(args, "out", "coco", "html", "png"))
+    outputs = checked_outputs(inputs, flags.values(args, "out", "coco", "html", "png"))
     model = load(args.model, precision=args.precision, classes=args.classes, code=args.code)
     predict_files(model, inputs, outputs, args.batch_size, choices)
     return 2 if inputs.unreadable else 0
@@ -68,7 +67,7 @@ def run_evaluate(args: argparse.Namespace) -> None:
 
     devices.keep_freed_memory(flags.in_cluster(args))
     with flags.joined(args):
-        options = _values(args, "split", "task", "batch_size", "out") | flags.choices(args)
+        options = flags.values(args, "split", "task", "batch_size", "out") | flags.decoding(args)
         hosts.check_alike(options | {"precision": args.precision})
         model = load(args.models, precision=args.precision, code=args.code)
         scores = model.evaluate(args.dataset, java=not args.no_java, **options)
@@ -112,7 +111,7 @@ def run_score(args: argparse.Namespace) -> None:
 
     if args.photos and not args.html:
         raise UserError("--photos puts photographs on the page. Add --html F.html.")
-    named = _values(args, "against", "predicates", "seen", "names", "synonyms")
+    named = flags.values(args, "against", "predicates", "seen", "names", "synonyms")
     inputs = [args.results, *args.references, *filter(None, named.values())]
     written = [outputs.check(args.html, inputs)] if args.html else []
     written += [outputs.check(folder, kind="folder") for folder in (args.figures, args.tables) if folder]
@@ -159,7 +158,3 @@ def run_upload(args: argparse.Namespace) -> None:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _values(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names}

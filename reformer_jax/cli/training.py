@@ -69,7 +69,7 @@ def run_finetune(args: argparse.Namespace) -> None:
     from reformer_jax.tools.finetune import finetune
 
     devices.keep_freed_memory()
-    options = {"model": args.model, "hold_out": args.hold_out, "skip_bad": args.skip_bad}
+    options = flags.values(args, "model", "hold_out", "skip_bad")
     print(finetune(args.photos, args.captions, args.workdir, **options, overrides=flags.overrides(args)))
 
 

@@ -42,10 +42,10 @@ class Explanation:
         suffix = Path(path).suffix.lower()
         if suffix not in (".png", ".html", ".htm"):
             raise UserError(f"{path} has no known format. End its name in .png or .html.")
-        is_png = suffix == ".png"
-        outputs.write(
-            path, self._repr_png_() if is_png else page.as_page([self._section()], self.figure.title)
+        content = (
+            self._repr_png_() if suffix == ".png" else page.as_page([self._section()], self.figure.title)
         )
+        outputs.write(path, content)
 
     @functools.cached_property
     def figure(self) -> Figure:

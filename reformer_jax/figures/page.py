@@ -85,9 +85,8 @@ def _add_caption(paragraph: Element, caption: str, figure: Figure) -> None:
     """A span for each stretch of letters in one word and one phrase. A phrase may end within a word."""
     marks: list[dict[str, object]] = [{} for _ in caption]
     for index, word in enumerate(re.finditer(r"\S+", caption)):
-        marks[word.start() : word.end()] = [{"data_word": index, "tabindex": 0, "role": "button"}] * len(
-            word[0]
-        )
+        button = {"data_word": index, "tabindex": 0, "role": "button"}
+        marks[word.start() : word.end()] = [button] * len(word[0])
     for index, (start, end, boxes) in enumerate(selection.phrases(figure.scene)):
         link = {"data_phrase": index, "style": f"--phrase:{figure.picture.tags[boxes[0]].fill}"}
         marks[start:end] = [mark | link for mark in marks[start:end]]

@@ -61,10 +61,9 @@ def add_graph(parent: Element, figure: Figure, **place: float) -> None:
         group = add(svg, "g", role="button", aria_label=sentence, data_relation=index, tabindex=0)
         along = (tip - tail) / np.linalg.norm(tip - tail)
         neck, aside = tip - along * _HEAD_LENGTH, along[::-1] * (-1, 1) * _HEAD_WIDTH / 2
-        add(
-            group, "polyline", points=_points(tail, neck), stroke="transparent", stroke_width=16
-        )  # To point at.
-        add(group, "polyline", points=_points(tail, neck), stroke=MUTED, stroke_width=1.6)
+        shaft = _points(tail, neck)
+        add(group, "polyline", points=shaft, stroke="transparent", stroke_width=16)  # To point at.
+        add(group, "polyline", points=shaft, stroke=MUTED, stroke_width=1.6)
         add(group, "polygon", points=_points(tip, neck + aside, neck - aside), fill=MUTED)
         _add_label(group, label)
     for box, label in nodes.items():
@@ -147,10 +146,11 @@ def _panel(parent: Element, width: int, height: int, **attributes: object) -> El
 
 
 def _add_label(parent: Element, label: Label) -> None:
-    (x, y), (size, _, _, radius, ink) = label.rect.centre, label.style
-    add(parent, "rect", **label.rect._asdict(), rx=radius, fill=label.fill)
-    room = label.rect.width - 4
-    _add_text(parent, label.text, size, room, x=x, y=y + 0.35 * size, fill=ink, text_anchor="middle")
+    (x, y), size, room = label.rect.centre, label.style.size, label.rect.width - 4
+    add(parent, "rect", **label.rect._asdict(), rx=label.style.radius, fill=label.fill)
+    _add_text(
+        parent, label.text, size, room, x=x, y=y + 0.35 * size, fill=label.style.ink, text_anchor="middle"
+    )
 
 
 def _add_text(parent: Element, text: str, size: float, room: float, **attributes: object) -> None:

@@ -131,9 +131,8 @@ def _digest(photo: PhotoFile) -> str:
         with photo.open() as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
     except DAMAGE as error:
-        raise UserError(
-            f"{photo} cannot be read ({files.reason(error)}). Replace it, or leave it out."
-        ) from error
+        problem = f"{photo} cannot be read ({files.reason(error)})"
+        raise UserError(f"{problem}. Replace it, or leave it out.") from error
 
 
 def _saved_fields(scene: Scene, out: Path, with_heads: bool) -> dict[str, Any]:

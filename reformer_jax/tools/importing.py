@@ -58,9 +58,8 @@ def convert(state: Mapping[str, np.ndarray], infos: Infos) -> tuple[Card, Weight
     """Maps a state_dict, and refuses one that has anything too much, too little or in the wrong shape."""
     source = _Source(state)
     config = _model_config(source, infos.options)
-    weights = (
-        _input_layer(source, infos.options) | _layers(source, config) | _word_tables(source, infos.words)
-    )
+    weights = _input_layer(source, infos.options) | _layers(source, config)
+    weights |= _word_tables(source, infos.words)
     if config.box_attention:
         weights |= _box_weights(source, config)
     if source.unread:
@@ -152,9 +151,8 @@ def _input_layer(source: _Source, options: Mapping[str, Any]) -> Weights:
     kernel, bias = source[f"{linear}.weight"].T, source[f"{linear}.bias"]
     if options.get("use_bn"):
         # At inference a batch norm only scales and shifts the features.
-        scale = source["att_embed.0.weight"] / np.sqrt(
-            source["att_embed.0.running_var"] + _BATCH_NORM_EPSILON
-        )
+        deviation = np.sqrt(source["att_embed.0.running_var"] + _BATCH_NORM_EPSILON)
+        scale = source["att_embed.0.weight"] / deviation
         shift = source["att_embed.0.bias"] - scale * source["att_embed.0.running_mean"]
         kernel, bias = scale[:, None] * kernel, bias + shift @ kernel
     return {"encoder.embedding.from_feature.kernel": kernel, "encoder.embedding.bias": bias}
@@ -181,10 +179,9 @@ def _layers(source: _Source, config: ModelConfig) -> Weights:
             ours, theirs = f"{stack}.layers.{layer}", f"model.{stack}.layers.{layer}"
             for position, sublayer in enumerate(sublayers):
                 norm(f"{ours}.{sublayer}_norm", f"{theirs}.sublayer.{position}.norm")
-            linear(
-                f"{ours}.attention.query_key_value", *(f"{theirs}.self_attn.linears.{i}" for i in range(3))
-            )
-            linear(f"{ours}.attention.output", f"{theirs}.self_attn.linears.3")
+            query, key, value, output = (f"{theirs}.self_attn.linears.{i}" for i in range(4))
+            linear(f"{ours}.attention.query_key_value", query, key, value)
+            linear(f"{ours}.attention.output", output)
             linear(f"{ours}.feed_forward.expand", f"{theirs}.feed_forward.w_1")
             linear(f"{ours}.feed_forward.contract", f"{theirs}.feed_forward.w_2")
             if stack == "decoder":

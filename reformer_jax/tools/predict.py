@@ -1,9 +1,7 @@
 """Predictions for files: photographs, folders of them, scene files, region files and packed data sets."""
 
-import collections
 import functools
 import itertools
-import json
 import logging
 import sys
 import weakref
@@ -22,7 +20,7 @@ from reformer_jax.formats.coco_results import coco_id, write_coco_results
 from reformer_jax.formats.joining import read_regions
 from reformer_jax.formats.photo_files import find_photos, names_photos
 from reformer_jax.formats.photos import PhotoFile, read_photo
-from reformer_jax.formats.scene_file import scene_to_json, write_scenes
+from reformer_jax.formats.scene_file import as_line, scene_to_json, write_scenes
 from reformer_jax.inference.model import Model, explained
 from reformer_jax.runtime import files, outputs, streams
 from reformer_jax.scene import Scene
@@ -140,15 +138,12 @@ def predict_files(
     if out:
         write_scenes(out, stream)
     else:
-        collections.deque(stream if paths else map(_print_json, stream, itertools.count()), maxlen=0)
+        for index, found in enumerate(stream):
+            if not paths:
+                once = {"renamings": found.renamings} if found.renamings and not index else {}
+                print(as_line(scene_to_json(found) | once).decode(), end="", flush=True)
     gallery.finish()
     if coco:
         write_coco_results(captioned, coco)
     for path in filter(files.exists, paths.values()):
         _logger.info("Wrote %s", path)
-
-
-def _print_json(found: Scene, index: int) -> None:
-    once = {"renamings": found.renamings} if found.renamings and not index else {}
-    line = json.dumps(scene_to_json(found) | once, ensure_ascii=False).encode(errors="backslashreplace")
-    print(line.decode(), flush=True)  # Escaped, because a file's name need not be UTF-8.

@@ -161,8 +161,8 @@ def _damage_shared(path: epath.Path) -> Iterator[None]:
     except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file.
         failure = files.is_out_of_reach(error), files.reason(error)
     if failures := list(filter(None, hosts.gather(failure))):
-        is_passing, reason = max(failures)
-        if is_passing:
+        is_out_of_reach, reason = max(failures)
+        if is_out_of_reach:
             raise UserError(
                 f"Cannot read {path} now ({reason}). Nothing was removed. {files.access_advice(path)} "
                 "Then run the same command."
@@ -194,7 +194,7 @@ def _silence_echoes() -> None:
 
 
 def _names(state: State) -> list[str]:
-    """ "weights:NAME", "mu:NAME", "nu:NAME", or "step" for every count, wherever optax keeps them."""
+    """Each leaf's: "weights:NAME", "mu:NAME", "nu:NAME", or "step" for any count, wherever optax keeps it."""
     return [
         "step" if leaf.dtype == jnp.int32 else jax.tree_util.keystr(path[-2:], simple=True, separator=":")
         for path, leaf in jax.tree.leaves_with_path(state)
