@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 from etils import epath
 from jaxtyping import Float
@@ -27,7 +28,7 @@ class Photographs:
     """SigLIP's patches take 300 kB a photograph, and give the features of any boxes."""
 
     def __init__(self, cache: Path) -> None:
-        self._cache, self.siglip = cache, Checkpoint(SIGLIP)
+        self._cache, self.siglip = cache, Checkpoint(SIGLIP, dtype=jnp.bfloat16)
         for name in ("patches", "detections"):
             (cache / name).mkdir(parents=True, exist_ok=True)
 
