@@ -47,7 +47,7 @@ _parser = argparse.ArgumentParser(description=__doc__)
 _parser.add_argument("data", type=Path, help="the folder of annotations and photographs")
 _parser.add_argument("sydney", type=Path, help="the clone with COCO's other photographs")
 _parser.add_argument("work", type=Path, help="for the cache, the packed sets and the run")
-_parser.add_argument("--photographs", type=int, default=30_000, help="how many to train on, of 47,210")
+_parser.add_argument("--photographs", type=int, default=27_000, help="how many to train on, of 47,210")
 _parser.add_argument(
     "--detected", type=int, default=500, help="how many of Flickr's 6,000 the detectors read"
 )

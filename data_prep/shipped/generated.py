@@ -26,7 +26,7 @@ from reformer_jax.runtime.caches import cached_arrays
 from reformer_jax.scene import Scene
 from reformer_jax.text import tokenize
 
-_WORDS, _RIDGE, _TOKENS, _PADDING = 2400, 6.0, 64, 1
+_WORDS, _RIDGE, _TOKENS, _PADDING = 2400, 15.0, 64, 1
 _WHOLE = -len(VIEWS)
 
 
@@ -86,7 +86,8 @@ class Generator:
         prior = vectors * np.sum(own * vectors[is_known]) / np.sum(vectors[is_known] ** 2)
         self._of_words = np.linalg.solve(gram + ridge, moments + _RIDGE * prior).astype(np.float32)
         errors = wholes - (bags @ self._of_words - self._mean_bag @ self._of_words)
-        self._image_noise = _root(errors)
+        # The error on new images, by generalised cross-validation.
+        self._image_noise = _root(errors / (1 - np.trace(np.linalg.solve(gram + ridge, gram)) / len(real)))
 
         left = collections.defaultdict(list)
         for scene, whole in list(zip(real, wholes, strict=True))[:12_000]:
