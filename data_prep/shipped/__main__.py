@@ -8,9 +8,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import reformer_jax
 from data_prep import recipe
 from data_prep.shipped.sets import NAMES, Sets
+from reformer_jax.inference.folder import load_model, save_model
 
 # How often an epoch shows each image of a set.
 CAPTIONS = {"fair": 2.0, "biased": 1.0, "flickr": 0.6, "layouts": 0.6}
@@ -43,6 +46,7 @@ SETTINGS: dict[str, Any] = {
     "checkpoint_every": 500,
     "report_split": "val",
 }
+DECODING = {"beam_size": 3, "min_confidence": 0.3}  # Chosen on the validation photographs.
 
 _parser = argparse.ArgumentParser(description=__doc__)
 _parser.add_argument("data", type=Path, help="the folder of annotations and photographs")
@@ -62,6 +66,9 @@ def main(args: argparse.Namespace) -> None:
         for role, weights in (("captions", CAPTIONS), ("graphs", GRAPHS))
     }
     reformer_jax.train(reformer_jax.load_config("joint:small", SETTINGS | mixtures), args.work / "run")
+    card, weights = load_model(args.work / "run")
+    halves = {name: array.astype(np.float16) for name, array in weights.items()}
+    save_model(args.work / "model", card.replace(**DECODING), halves)
 
 
 if __name__ == "__main__":

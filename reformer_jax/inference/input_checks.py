@@ -34,7 +34,7 @@ def check_features(
             variables = " or ".join(WEIGHTS_VARIABLES.values())
             how += f" and the model's own weights, named in {variables}"
         readers = (name for name, folder in SHIPPED.items() if read_card(folder).reads(dim, source))
-        hint = "".join(f" The shipped model `{name}` reads these." for name in readers)
+        hint = next((f" The shipped model `{name}` reads these." for name in readers), "")
         raise UserError(
             f"{where} has {_describe(dim, source)}, but the model was trained on "
             f"{_describe(card.feature_dim, card.feature_source)}. Extract them {how}, or {otherwise}.{hint}"

@@ -86,7 +86,7 @@ def readme(card: Card, weights: Weights, scores: Scores, origin: str = "") -> st
     terms = list(card.terms)
     if origin:
         # A path says nothing to others, and may say too much of its owner.
-        is_public = origin in ("pretrained", "flickr8k") or origin.startswith(hub.SCHEME)
+        is_public = origin in ("pretrained", "flickr8k", "coco-6k") or origin.startswith(hub.SCHEME)
         name = f"`{origin}`" if is_public else "another model"
         terms.insert(0, f"It was fine-tuned from {name}, whose terms apply too.")
     blocks += ["## Terms", *dict.fromkeys(terms)] if terms else []
