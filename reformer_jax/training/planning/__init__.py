@@ -72,11 +72,11 @@ class StagePlan:
 
 
 def first_model(config: Config, began_from: str | None = None) -> Trained:
-    """That of `init_from`. A run that began when `pretrained` was the Flickr8k model has that one's digest."""
+    """That of `init_from`. A run that began when `pretrained` was another model has that one's digest."""
     if began_from and config.init_from == "pretrained":
-        flickr8k = load_model(SHIPPED["flickr8k"])
-        if flickr8k.digest == began_from:
-            return flickr8k
+        for shipped in map(load_model, SHIPPED.values()):
+            if shipped.digest == began_from:
+                return shipped
     return load_model(config.init_from, code_in(config.model).values())
 
 
