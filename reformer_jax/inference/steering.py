@@ -38,17 +38,25 @@ def steering(
     scene: Scene, card: Card, about: Iterable[Box], stating: Iterable[Sequence[Any]], width: int
 ) -> tuple[Steering, list[Relation]]:
     """For a batch of this one scene, padded to `width` regions. And the relations, between numbered boxes."""
-    stated = []
+    names: dict[int, frozenset[Words]] = {}
+
+    def asked(box: Box, other_than: int | None = None) -> int:
+        """A box that was asked for by a word keeps that word: "girl" is not just any person."""
+        number = _numbered(scene, card, box, other_than)
+        names[number] = _wordings(
+            card, "label", box if isinstance(box, str) else (scene.labels or ())[number]
+        )
+        return number
+
+    boxes, stated = set(map(asked, about)), []
     for subject, predicate, target, *_ in stating:
-        first = _numbered(scene, card, subject)
-        stated.append(Relation(first, predicate, _numbered(scene, card, target, other_than=first)))
+        first = asked(subject)
+        stated.append(Relation(first, predicate, asked(target, other_than=first)))
     ends = {box for relation in stated for box in (relation.subject, relation.object)}
-    boxes = {_numbered(scene, card, box) for box in about} | ends
-    names = {box: _wordings(card, "label", (scene.labels or ())[box]) for box in boxes}
     breaks = frozenset(card.word_ids[word] for word in BREAKS if word in card.word_ids)
     demands = [Demand((names[s], _wordings(card, "predicate", p), names[o]), breaks) for s, p, o, _ in stated]
     demands += [Demand((names[box],)) for box in sorted(boxes - ends)]
-    is_asked = np.isin(kept_boxes(scene, card.max_regions), list(boxes))
+    is_asked = np.isin(kept_boxes(scene, card.max_regions), list(names))
     table = transitions(list(dict.fromkeys(demands)), card.word_count)
     return Steering(np.pad(is_asked, (0, width - len(is_asked)))[None], table[None]), stated  # type: ignore[arg-type]
 

@@ -171,3 +171,12 @@ def test_a_graph_may_join_any_true_boxes(model, tmp_path):
     assert [relation[:3] for relation in kept.relations[:100]] == expected
     with pytest.raises(UserError, match="600 boxes, and a graph can join 512"):
         model.describe(scene(600))
+
+
+def test_a_box_that_is_asked_for_by_a_word_keeps_that_word():
+    card = CARD.replace(words=(*CARD.words[:-1], "girl"))
+    weights = dict(tiny.weights(card))
+    weights["decoder.output_bias"] = np.where(np.arange(card.word_count) == card.word_ids["girl"], -20.0, 0)
+    model = Model(Trained(card, jax.tree.map(np.float32, weights)))
+    assert "girl" not in model.describe(scene(), about=[1]).caption
+    assert "girl" in model.describe(scene(), about=["girl"]).caption
