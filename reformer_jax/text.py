@@ -110,6 +110,13 @@ _RUN = regex.compile(rf"(?:{_UNSPACED}\p{{M}}*)+")
 _GAP = regex.compile(rf"(?<={_UNSPACED}\p{{M}}*) (?={_UNSPACED})")
 _LONGEST_MEAN_WORD = 5  # Characters. Segmented Chinese and Japanese have about 2, and Thai 4.
 _FUSED = frozenset({"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"})
+# What decoders put around a caption. Keras's tokenizer leaves them as bare words, which count only as a pair.
+_MARKER = regex.compile(
+    r"[<\[]\|?/?(s|start|end|[bes]os|[be]o[cst]|pad|null|cls|sep|(start|end)_?of_?text)\|?[\]>]"
+    r"|\b(start|end)_?seq\b",
+    regex.IGNORECASE,
+)
+_BARE_MARKERS = regex.compile(r"(\s*(?:start|[bs]os)) (.*) ((?:end|eos)\s*)")
 _NUMBERED = regex.compile(r"(?i)(?:^|\P{L})(?:ca|figs?|prop|nos?|art|pp|op)\.$")
 _SENTENCE_STARTS = frozenset(
     """A About According Additionally After An As At But Earlier He Her Here However If In It Last Many More
@@ -152,6 +159,18 @@ def tokenize(text: str, *, by_character: bool | None = None) -> list[str]:
         if words and chunk[-1] == ".":
             tokens[-1] = _settle_full_stop(words[-1], chunk, following)
     return tokens
+
+
+def without_markers(caption: str) -> str:
+    """With blanks for markers such as <end>, so that every word keeps its place."""
+    if bare := _BARE_MARKERS.fullmatch(caption):
+        caption = f"{' ' * len(bare[1])} {bare[2]} {' ' * len(bare[3])}"
+    return _MARKER.sub(lambda marker: " " * len(marker[0]), caption)
+
+
+def words_of(caption: str, by_character: bool | None = None) -> list[str]:
+    """Those that are learned and scored."""
+    return tokenize(without_markers(caption), by_character=by_character)
 
 
 def spelt(words: Iterable[str], by_character: bool = False) -> str:

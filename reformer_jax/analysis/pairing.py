@@ -20,9 +20,9 @@ from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.photo_files import find_photos
 from reformer_jax.formats.photos import PhotoFile
 from reformer_jax.metrics import graphs
-from reformer_jax.metrics.captions import words_of
 from reformer_jax.runtime import files
 from reformer_jax.scene import Renaming, Scene, split_name
+from reformer_jax.text import words_of
 
 if TYPE_CHECKING:
     from reformer_jax.data.dataset import Dataset
@@ -94,9 +94,10 @@ def read_paired(results: Sequence[Input], references: Sequence[Input], split: st
         unread: dict[Input, set[str]] = {given: set() for given in results}
         for role, given in roles.items():
             splits = [split] if split else _splits_with(ids, given) if given in references else []
-            for kind, piece in given.pieces(report, splits):
+            read = given.pieces(report, splits)
+            for piece in _as_results(given, list(read)) if given in results else (p for _, p in read):
                 if given in results:
-                    ids.append(_as_result(given, kind, piece).id)
+                    ids.append(piece.id)
                     unread[given].update(piece.unread)
                 images.add(Entry(role, given.name, piece))
         images.settle()
@@ -226,14 +227,17 @@ def _check_column(given: Input, unread: Collection[str], pairs: Sequence[tuple[S
         )
 
 
-def _as_result(given: Input, kind: readers.Format, piece: Piece) -> Piece:
-    if kind is not readers.SCENE_FILE and piece.captions and piece.caption is None:
-        if len(piece.captions) > 1:
-            raise _several(given, piece)
-        piece.caption = piece.captions[0]
-    # A result that lacks its caption is an error, but COCO's list of images may be longer.
-    piece.vouched |= kind is not readers.COCO
-    return piece
+def _as_results(given: Input, pieces: Sequence[tuple[readers.Format, Piece]]) -> Iterator[Piece]:
+    """Where any row has a prediction, the file's captions are references, and stand in for none."""
+    has_predictions = any(piece.caption is not None for _, piece in pieces)
+    for kind, piece in pieces:
+        if kind is not readers.SCENE_FILE and piece.captions and not has_predictions:
+            if len(piece.captions) > 1:
+                raise _several(given, piece)
+            piece.caption = piece.captions[0]
+        # A result that lacks its caption is an error, but COCO's list of images may be longer.
+        piece.vouched |= kind is not readers.COCO
+        yield piece
 
 
 def _counts(piece: Piece) -> bool:

@@ -12,8 +12,9 @@ from reformer_jax.analysis import charts
 from reformer_jax.analysis.systems import CUTOFF, System
 from reformer_jax.analysis.tables import Cell, Number, Table
 from reformer_jax.metrics import graphs
-from reformer_jax.metrics.captions import bad_ending, bad_ending_rate, words_of
+from reformer_jax.metrics.captions import bad_ending, bad_ending_rate
 from reformer_jax.metrics.significance import Estimate
+from reformer_jax.text import words_of
 
 _Systems = Mapping[str, System]  # By their short names.
 _Counts = collections.Counter[str]

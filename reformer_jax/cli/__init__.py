@@ -6,6 +6,7 @@ so that `--help` answers at once.
 
 import argparse
 import contextlib
+import gc
 import logging
 import os
 import re
@@ -51,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, unknown = parser.parse_known_args(argv)
     if unknown and not hasattr(args, "config"):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    gc.set_threshold(50_000)  # Tracing makes many objects that live on, and each collection walks them all.
     if args.run not in (training.run_train, training.run_ablate):
         # JAX would reserve 75% of each GPU, which fails beside a training run.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

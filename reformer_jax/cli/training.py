@@ -1,7 +1,6 @@
 """The commands that train, and that check a machine for it."""
 
 import argparse
-import gc
 import json
 import logging
 import signal
@@ -33,7 +32,6 @@ def run_train(args: argparse.Namespace) -> None:
 def _train(args: argparse.Namespace) -> None:
     from reformer_jax.config_files import load_config, to_schema
 
-    gc.set_threshold(50_000)  # Tracing makes many objects that live on, and each collection walks them all.
     config = to_schema(load_config(args.config, flags.overrides(args)))
 
     from reformer_jax.runtime import devices, hosts
@@ -58,7 +56,7 @@ def finetune_flags(parser: argparse.ArgumentParser) -> None:
     add("photos", metavar="PHOTOS", help="a folder of photographs")
     add("--captions", required=True, metavar="F", help="their captions, in any format that `pack` reads")
     add("--workdir", default="runs/finetuned", metavar="DIR", help="default: %(default)s")
-    add("--model", default="pretrained", help="the model to start from (default: %(default)s)")
+    add("--model", help="the model to start from (default: the shipped one)")
     add("--hold-out", type=float, default=0.15, metavar="SHARE", help="to compare on (default: %(default)s)")
     add("--skip-bad", action="store_true", help="leave out bad rows and photographs, and list them")
     flags.add_config_keys(parser)

@@ -86,7 +86,8 @@ def _read(split: Split) -> dict[str, np.ndarray]:
         labels.update(scene.labels or ())
         labels.update(scene.truth.labels or () if scene.truth else ())
         predicates.update(relation.predicate for relation in scene.annotated.relations or ())
-        for caption, phrases in zip(scene.captions, scene.phrases or itertools.repeat(()), strict=False):
+        captions = map(text.without_markers, scene.captions)
+        for caption, phrases in zip(captions, scene.phrases or itertools.repeat(()), strict=False):
             if not (words := text.tokenize(caption)):
                 continue
             lengths.extend([0] * len(words))

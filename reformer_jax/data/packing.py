@@ -20,7 +20,7 @@ from reformer_jax.formats.parsing.report import Report
 from reformer_jax.formats.readers import InputFile, Inputs
 from reformer_jax.runtime.files import local_path
 from reformer_jax.runtime.streams import progress
-from reformer_jax.scene import Phrase, Scene, name_key
+from reformer_jax.scene import Phrase, Scene, name_key, split_name
 
 logger = logging.getLogger(__name__)
 
@@ -160,4 +160,6 @@ def _for_training(
             if scene.candidates is not None or scene.metrics is not None:
                 report.note('predictions whose "candidates" and "metrics" are left out', scene.id)
             scene = caption_graphs.with_graph(scene) if parse_graphs else scene
-            yield place, with_feature_source(caption_graphs.with_phrases(scene), source)
+            if split_name(scene.split or "train") == "train":  # Links by rule are no truth to score against.
+                scene = caption_graphs.with_phrases(scene)
+            yield place, with_feature_source(scene, source)

@@ -118,7 +118,9 @@ def training_triplets(dataset: Dataset, card: Card) -> set[graphs.Triplet] | Non
 
 
 def _linked_captions(scene: Scene) -> list[tuple[str, Sequence[Phrase]]]:
-    """Those with phrases that name true boxes, and those phrases."""
+    """Those with phrases that name true boxes, and those phrases. Boxes with scores are a detector's."""
+    if (scores := scene.annotated.scores) is not None and (scores < 1).any():
+        return []
     with_boxes = ([phrase for phrase in phrases if phrase.boxes] for phrases in scene.phrases or ())
     return [pair for pair in zip(scene.captions, with_boxes, strict=False) if pair[1]]
 

@@ -80,14 +80,28 @@ def find_model(folder: epath.PathLike) -> epath.Path:
         raise UserError(f"A {type(folder).__name__} names no model. Give the path of a model folder.")
     if os.fspath(folder).startswith(hub.SCHEME):
         folder = hub.download(os.fspath(folder), (CARD_FILE, WEIGHTS_FILE), README_FILE)
-    if isinstance(folder, str) and folder in SHIPPED and not epath.Path(folder).exists():
-        folder = SHIPPED[folder]
+    shipped = [epath.Path(SHIPPED[folder])] if isinstance(folder, str) and folder in SHIPPED else []
     folder = files.as_path(folder)
-    for candidate in (folder, folder / "model"):
+    for candidate in (folder, folder / "model", *shipped):
         if files.exists(candidate / CARD_FILE):
             return candidate
     problem = f"has no {CARD_FILE}" if folder.exists() else "does not exist"
     raise UserError(f"{folder} {problem}. Name a model folder, such as runs/joint-demo/model.")
+
+
+def default_model() -> str:
+    """A name for the shipped model: its whole path, if a model here is called pretrained too."""
+    return "pretrained" if find_model("pretrained") == epath.Path(SHIPPED_MODEL) else str(SHIPPED_MODEL)
+
+
+def editable_settings(folder: epath.Path, model: Trained) -> dict[str, Any]:
+    """As the folder's card has them, if the folder holds these weights."""
+    try:
+        stored = load_model(folder, code_in(model.card.config).values())
+    except UserError:
+        return {}
+    values = flatten(to_dict(stored.card))
+    return {key.removeprefix("config."): values[key] for key in _EDITABLE if stored.digest == model.digest}
 
 
 def read_card(folder: epath.PathLike) -> Card:

@@ -1,5 +1,6 @@
 """From whatever a user hands a model to scenes. This is the one module of inference that knows the detector."""
 
+import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,23 +57,27 @@ def is_one_image(source: object) -> bool:
 def each_image(inputs: Any) -> Iterator[Input | PhotoFile]:
     """Opens folders, and finds fault with an input before the detector, which may need a download, is asked."""
     several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | dict | np.ndarray)
-    listed = inputs if isinstance(inputs, list | tuple) else ()
-    # Found together, photographs of one name get ids that tell them apart.
-    together = {
-        str(photo): photo for photo in find_photos(s for s in listed if isinstance(s, str | os.PathLike))
-    }
-    report = Report()
-    for source in inputs if several else [inputs]:
-        if isinstance(source, str | os.PathLike):
-            for photo in find_photos([source]):
+    listed = filter(_is_path, inputs if isinstance(inputs, list | tuple) else ())
+    # Found together, photographs of one name get ids that tell them apart. Of a generator, only paths are read ahead.
+    of_list, report = {str(photo): photo for photo in find_photos(listed)}, Report()
+    for are_paths, run in itertools.groupby(inputs if several else [inputs], _is_path):
+        if are_paths:
+            found = [photo for path in run for photo in find_photos([path])]
+            together = of_list or {str(photo): photo for photo in find_photos(found)}
+            for photo in found:
                 if not (photo.member or is_photo(photo.path)):
                     read_photo(photo)  # It says what is wrong.
                 yield together.get(str(photo), photo)
-        elif isinstance(source, _INPUT_TYPES) or hasattr(source, "__array__"):
+            continue
+        for source in run:
+            if not (isinstance(source, _INPUT_TYPES) or hasattr(source, "__array__")):
+                raise UserError(
+                    f"A {type(source).__name__} cannot be described. Give a Scene, a PIL image, an array, "
+                    "or the path of a photograph or a folder."
+                )
             yield note_stray_boxes(source, report) if isinstance(source, Scene) else source
-        else:
-            raise UserError(
-                f"A {type(source).__name__} cannot be described. Give a Scene, a PIL image, an array, "
-                "or the path of a photograph or a folder."
-            )
     report.log()
+
+
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)

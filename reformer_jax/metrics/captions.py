@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,20 +14,13 @@ from reformer_jax.metrics.arguments import check_items, is_strings, paired_lists
 from reformer_jax.metrics.cider import cider_d
 from reformer_jax.metrics.java import java_scores
 from reformer_jax.metrics.significance import ScoreSheet, Tally
-from reformer_jax.text import has_unspaced_script, is_unspaced, tokenize
+from reformer_jax.text import has_unspaced_script, is_unspaced, words_of
 
 _logger = logging.getLogger(__name__)
 
 _BAD_ENDINGS = frozenset(
     "a an the after at before by for from in into near of on onto to upon with".split()  # noqa: SIM905
 )
-# What decoders put around a caption. Keras's tokenizer leaves them as bare words, which count only as a pair.
-_MARKER = re.compile(
-    r"[<\[]\|?/?(s|start|end|[bes]os|[be]o[cst]|pad|null|cls|sep|(start|end)_?of_?text)\|?[\]>]"
-    r"|\b(start|end)_?seq\b",
-    re.IGNORECASE,
-)
-_BARE_MARKERS = re.compile(r"\s*(?:start|[bs]os) (.*) (?:end|eos)\s*")
 
 
 def score_captions(
@@ -89,12 +81,6 @@ def score_captions(
         values = scores.per_image[name]
         scores.tallies[name] = Tally.of_mean(values - np.nanmean(values) + scores.corpus[name])
     return scores
-
-
-def words_of(caption: str, by_character: bool | None = None) -> list[str]:
-    """Those that are scored."""
-    bare = _BARE_MARKERS.fullmatch(caption)
-    return tokenize(_MARKER.sub(" ", bare[1] if bare else caption), by_character=by_character)
 
 
 def bad_ending_rate(candidates: Sequence[str]) -> float:

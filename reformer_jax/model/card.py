@@ -20,7 +20,7 @@ from reformer_jax.model.inputs import (
     UNKNOWN_WORD,
 )
 from reformer_jax.scene import Renaming, Scene, name_key
-from reformer_jax.text import is_by_character, is_unspaced, spelt, tokenize
+from reformer_jax.text import is_by_character, is_unspaced, spelt, tokenize, without_markers
 
 
 class Word(NamedTuple):
@@ -138,13 +138,17 @@ class Card:
     def caption_words(self, caption: str) -> list[Word]:
         """Split as the training captions were, each with its place."""
         split = functools.partial(tokenize, by_character=is_unspaced(caption))
-        tokens, words = iter(split(caption)), []
+        plain = without_markers(caption)
+        tokens, words = iter(split(plain)), []
         for number, chunk in enumerate(re.finditer(r"\S+", caption)):
-            own, end = list(itertools.islice(tokens, len(split(chunk[0])))), chunk.start()
-            # One of its own words is split already, and a second pass may split it further.
-            for text in [chunk[0]] if chunk[0] in self.word_ids else own:
+            part = plain[chunk.start() : chunk.end()]
+            own, end = list(itertools.islice(tokens, len(split(part)))), chunk.start()
+            # One of its own words is split already, and a second pass may split it further. An older model may
+            # have learned <end> as a word, while any model may know "end".
+            is_own = chunk[0] in self.word_ids and not (part.isspace() and chunk[0] in ("start", "end"))
+            for text in [chunk[0]] if is_own else own:
                 letters = re.compile(re.escape(spelt([text])).replace("'", "."), re.IGNORECASE)
-                found = letters.search(caption, end, chunk.end())
+                found = letters.search(caption if is_own else plain, end, chunk.end())
                 start, end = found.span() if found else (chunk.start(), chunk.end())
                 words.append(Word(self.word_ids.get(text, UNKNOWN_WORD), number, start, end))
         return words

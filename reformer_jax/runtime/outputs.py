@@ -55,7 +55,7 @@ def check(path: epath.PathLike, inputs: Iterable[epath.PathLike] = (), kind: Kin
         with files.writing(path):
             _check_place(Path(path), is_folder=kind != "file")
     with files.reading(path):
-        if kind == "model" and any(re.fullmatch(_MODEL.own_paths, name) for name in _names_in(path)):
+        if kind == "model" and {"model.json", "weights.safetensors"} & {*_names_in(path)}:
             raise UserError(f"{path} exists already. Name a new folder, or remove that one first.")
         if kind == "data" and not _may_become_data(_names_in(path)):
             remedy = "Name a new folder for the output, which comes first: reformer-jax pack OUT ..."
@@ -177,6 +177,8 @@ def replacing(path: epath.PathLike, kind: Kind = "file", *, wait: float = 0) -> 
             yield stage / target.name
             files.publish(stage / target.name, target)
         else:
+            if kind == "model" and files.exists(readme := target / "README.md"):  # The writer may keep it.
+                (stage / readme.name).write_bytes(readme.read_bytes())
             yield stage
             check(path, kind=kind)  # Another writer may have finished while this one waited.
             _publish_folder(stage, target, _MODEL if kind == "model" else _DATA)

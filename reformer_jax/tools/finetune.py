@@ -17,6 +17,7 @@ from reformer_jax.data.writing import write_dataset
 from reformer_jax.errors import UserError
 from reformer_jax.formats.photo_files import find_photos
 from reformer_jax.formats.photos import PhotoFile, photo_size
+from reformer_jax.inference.folder import default_model
 from reformer_jax.inference.input_checks import require_output
 from reformer_jax.inference.model import Model, load
 from reformer_jax.model.card import Card
@@ -63,7 +64,7 @@ def finetune(
     captions: epath.PathLike,
     workdir: epath.PathLike,
     *,
-    model: str = "pretrained",
+    model: str | None = None,
     hold_out: float = 0.15,
     skip_bad: bool = False,
     overrides: Mapping[str, Any] | None = None,
@@ -74,7 +75,7 @@ def finetune(
     to_schema(load_config("joint:small", overrides))  # A wrong setting should not wait for the extraction.
     photos, captions, workdir = map(files.local_path, (photos, captions, workdir))
     folder, page = workdir / "finetune", outputs.check(workdir / "comparison.html")
-    before = load(model)
+    before = load(model := model or default_model())
     require_output(before.card, "captions")
 
     captioned = {photo.id: photo for photo in _captioned(photos, captions, skip_bad)}

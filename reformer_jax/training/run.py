@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from reformer_jax.config import Config, code_in, flatten, to_dict
 from reformer_jax.config_files import to_schema
 from reformer_jax.inference.evaluation import Evaluation
-from reformer_jax.inference.folder import Trained, load_model, save_model
+from reformer_jax.inference.folder import Trained, editable_settings, load_model, save_model
 from reformer_jax.inference.readme import write_readme
 from reformer_jax.runtime import caches, devices, files, hosts, locks, outputs, signals
 from reformer_jax.runtime.sharding import Placement
@@ -71,6 +71,7 @@ class Run:
         self._folder = Workdir(self.workdir)
         placement = Placement.of(config.mesh.data, config.mesh.fsdp)
         inputs, settings = self._folder.begun()
+        self._has_new_confidence = config.min_confidence != settings.get("min_confidence", 0.0)
         # A run that began with a limit on its captions keeps it.
         max_words = config.model.max_words or settings.get("model.max_words", 0)
         config = dataclasses.replace(config, model=dataclasses.replace(config.model, max_words=max_words))
@@ -135,7 +136,12 @@ class Run:
         # A stage that had finished earlier may have been saved without these.
         latest = ("min_confidence", "predicate_frequencies", "terms")
         card = model.card.replace(**{name: getattr(last.card, name) for name in latest})
-        hosts.on_leader(save_model, self.workdir / "model", card, model.weights)
+        folder = self.workdir / "model"
+        edits = hosts.on_leader(editable_settings, folder, model)
+        if self._has_new_confidence:
+            edits.pop("min_confidence", None)
+        saved = card.replace(**edits)
+        hosts.on_leader(save_model, folder, saved, model.weights)
         name, scores = self.config.report_split, dict[str, float]()
         evaluation = Evaluation(last.predictor(Trained(card, model.weights)))
         for role, source in self.sources.items():
@@ -147,8 +153,6 @@ class Run:
         results = {"stages": stage_results, name: scores} if scores else {"stages": stage_results}
         validated = stage_results[last.name]["val"]
         shown = {name: scores} if scores else {"val": validated} if validated else {}
-        hosts.on_leader(
-            write_readme, self.workdir / "model", card, model.weights, shown, self.config.init_from
-        )
+        hosts.on_leader(write_readme, folder, saved, model.weights, shown, self.config.init_from)
         hosts.on_leader(files.write_json, self.workdir / "results.json", results)
         return results

@@ -369,3 +369,14 @@ def test_results_bring_their_models_names(score, tmp_path):
     assert (scores["R@20"], scores["mR@20"], "zR@20" in scores) == (100, 100, False)
     (tmp_path / "names.csv").write_text("kind,from,to\nlabel,man,guy\n")
     assert score("ours.jsonl", "--json", "--names", "names.csv", references="packed")["R@20"] == 0
+
+
+@pytest.mark.parametrize("gap", [{}, {"prediction": 7}, {"prediction": float("nan")}, {"prediction": []}])
+def test_a_reference_never_stands_in_for_a_missing_prediction(score, gap):
+    rows = [{"image_id": i, "caption": REFERENCES[i][0], "prediction": GOOD[i]} for i in (1, 2)]
+    write("run.jsonl", *rows, {"image_id": 3, "caption": REFERENCES[3][0], **gap})
+    if gap in ({}, {"prediction": 7}):
+        score("run.jsonl", status=2)
+        assert "no caption for 1 image (3)" in score.log
+    else:
+        assert score("run.jsonl", "--json") == pytest.approx(direct(GOOD | {3: ""}).corpus)

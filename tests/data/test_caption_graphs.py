@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reformer_jax import Scene
+from reformer_jax import Scene, pack
 from reformer_jax.data.caption_graphs import with_graph, with_phrases
+from reformer_jax.data.corpus import Corpus
 
 # Two people alike in size, of whom the second is on the horse and in the hat. The dog is far from all.
 PARK = Scene(
@@ -66,3 +67,19 @@ def test_phrases_never_overlap(words):
     scene = with_graph(with_phrases(PARK.replace(captions=[" ".join(words)])))
     places = [place for start, end, _ in (scene.phrases or [()])[0] for place in (start, end)]
     assert places == sorted(set(places))
+
+
+def test_only_training_images_get_links_by_rule(tmp_path):
+    scenes = [PARK.replace(id=number, captions=["A horse."]) for number in range(4)]
+    data = pack(tmp_path / "data", scenes, hold_out=0.5)
+    assert [scene.phrases for scene in data.split("train")] == [(((0, 7, (2,)),),)] * 2
+    assert [scene.phrases for scene in data.split("val")] == [None] * 2
+
+
+def test_markers_are_no_words_and_move_no_link(tmp_path):
+    captions = ["<start> a horse <end>", "start a horse end", "startseq a horse endseq"]
+    phrases = [[(caption.index("a horse"), caption.index("horse") + 5, [2])] for caption in captions]
+    corpus = Corpus.of(
+        pack(tmp_path / "data", PARK.replace(captions=captions, phrases=phrases)).split("train")
+    )
+    assert (corpus.words, corpus.phrase_lengths.tolist()) == (["a", "horse"], [0, 2] * 3)

@@ -161,3 +161,10 @@ def test_a_turned_photograph_is_upright_unless_its_boxes_are_not(box, size, tmp_
     (scene,) = join(regions=found, sizes=tmp_path / "photos")
     assert (scene.width, scene.height) == size
     np.testing.assert_array_equal(scene.boxes[0, :2], box[:2])
+
+
+@pytest.mark.parametrize("given", ["", "Images", "LABELS"])
+def test_yolos_folders_in_any_letter_case(given, tmp_path, join):
+    write(yolo(tmp_path / "set", "Images/{}", "LABELS/{}") / "classes.txt", "goat\nkite")
+    scenes = join(regions=tmp_path / "set" / given)
+    assert by_size(scenes) == {(400, 300): [GOAT], (200, 400): [KITE], (50, 50): []}

@@ -9,6 +9,7 @@ import reformer_jax
 from reformer_jax import Model, Scene, UserError
 from reformer_jax.boxes import iou, with_views
 from reformer_jax.cli import main
+from reformer_jax.inference.evaluation import Evaluation
 from reformer_jax.inference.folder import Trained
 from reformer_jax.model.links import named_boxes, phrase_spans
 from tests import tiny
@@ -180,3 +181,17 @@ def test_a_box_that_is_asked_for_by_a_word_keeps_that_word():
     model = Model(Trained(card, jax.tree.map(np.float32, weights)))
     assert "girl" not in model.describe(scene(), about=[1]).caption
     assert "girl" in model.describe(scene(), about=["girl"]).caption
+
+
+@pytest.mark.parametrize("caption", ["<start> a dog <end>", "start a dog end", "<s>a dog</s>"])
+def test_markers_are_no_words_of_a_given_caption(caption):
+    words = CARD.replace(words=(*CARD.words, "start", "end")).caption_words(caption)
+    assert [caption[word.start : word.end] for word in words] == ["a", "dog"]
+    assert all(caption[word.start : word.end] in caption.split()[word.chunk] for word in words)
+    assert CARD.replace(words=("a", "<end>")).caption_ids("a <end>") == [2, 3]
+
+
+def test_links_to_a_detectors_boxes_are_not_scored(model, tmp_path):
+    detected = scene(scores=[0.9] * 4, captions=["a dog"], phrases=[[(0, 5, [0])]])
+    split = reformer_jax.pack(tmp_path / "data", detected).split("train")
+    assert Evaluation(model.predictor).grounding(split) == {}

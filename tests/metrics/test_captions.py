@@ -10,8 +10,9 @@ from scipy import stats
 
 from reformer_jax import Scene, UserError
 from reformer_jax.formats.coco_results import write_coco_results
-from reformer_jax.metrics.captions import bad_ending_rate, score_captions, words_of
+from reformer_jax.metrics.captions import bad_ending_rate, score_captions
 from reformer_jax.metrics.significance import Tally, estimate
+from reformer_jax.text import words_of
 
 REFERENCES = [
     ["A dog runs on the grass.", "A brown dog."],

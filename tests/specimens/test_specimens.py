@@ -59,6 +59,16 @@ def test_a_checkpoint_gives_its_model_and_trains_on():
     assert [line["step"] for line in tiny.logged(Path("run"))[-3:]] == [9, 10, 11]
 
 
+def test_a_finished_run_keeps_the_edits_of_its_card():
+    settings, path = {"report_split": "none"}, Path("run/model/model.json")
+    reformer_jax.train(reformer_jax.load_config("run/config.json", settings), "run")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"beam_size": 7, "min_confidence": 0.4}))
+    for asked, expected in (({}, 0.4), ({"min_confidence": 0.6}, 0.6)):
+        reformer_jax.train(reformer_jax.load_config("run/config.json", settings | asked), "run")
+        card = load_model("run").card
+        assert (card.beam_size, card.min_confidence) == (7, expected)
+
+
 @pytest.mark.parametrize("file", ["graphs/reformer_jax.json", "model/model.json", "run/run.json"])
 def test_a_newer_format_is_refused_by_name(file):
     Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"format_version": 99}))

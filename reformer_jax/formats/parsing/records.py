@@ -5,6 +5,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -107,8 +108,10 @@ def from_values(at: Columns, values: Sequence[Any], place: str, report: Report, 
 
 
 def _prediction(cell: Any, place: str, report: Report) -> str | None:
+    if cell is None or cell == [] or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
     with contextlib.suppress(UserError, KeyError):  # It may be a class's number, or anything else.
-        match captions_in("" if cell is None else cell, place, report):
+        match captions_in(cell, place, report):
             case [str(caption)]:
                 return caption
     return None

@@ -18,7 +18,8 @@ from reformer_jax.formats.parsing.report import UNNAMED_CLASSES
 
 ROW = re.compile(r"\s*[0-9]+(\.0*)?([\s,]+-?[0-9.][-+0-9.e]*){4,}\s*", re.IGNORECASE)
 _NAME_FILES = ("data.y*ml", "classes.txt", "*.names", "*.labels", "labels.txt", "*.yaml", "*.yml")
-_INNER_FOLDER = re.compile(r"images|labels|obj(_\w+_data)?|(train|val|valid|validation|test)[0-9]*")
+_AROUND_KIND = re.compile(r"(?is)(.*/)(?:images|labels)(/.*|$)")  # The last folder of such a name.
+_INNER_FOLDER = re.compile(r"(?i)images|labels|obj(_\w+_data)?|(train|val|valid|validation|test)[0-9]*")
 
 
 def is_settings(file: Path) -> bool:
@@ -26,7 +27,8 @@ def is_settings(file: Path) -> bool:
 
 
 def is_in(folder: Path) -> bool:
-    files = (file for top in sorted(_twins(folder), reverse=True) for file in photos.files_in(top))
+    labels_first = sorted(_twins(folder), key=lambda top: str(top).lower(), reverse=True)
+    files = (file for top in labels_first for file in photos.files_in(top))
     texts = (file for file in files if file.suffix.lower() == ".txt" and file.stat().st_size)
     return any(ROW.fullmatch(_start(file)) for file in itertools.islice(texts, 100))
 
@@ -98,17 +100,17 @@ def _names_file(tops: set[Path], folder: Path) -> Path | None:
 
 
 def _twins(folder: Path) -> set[Path]:
-    return set(filter(Path.is_dir, (_renamed(folder.absolute(), name) for name in ("labels", "images"))))
+    """The folder, and its counterpart under images or labels."""
+    twins = {folder.absolute()}
+    if parts := _AROUND_KIND.fullmatch(folder.absolute().as_posix()):
+        kinds = (each for each in Path(parts[1]).glob("*") if each.name.lower() in ("images", "labels"))
+        twins |= {Path(f"{kind}{parts[2]}") for kind in kinds}
+    return set(filter(Path.is_dir, twins))
 
 
 def _stem(file: Path) -> Path:
     """What a photograph and its text have in common."""
-    return _renamed(file, "labels").with_suffix("")
-
-
-def _renamed(path: Path, name: str) -> Path:
-    """With `name` for the last of its folders that is called images or labels."""
-    return Path(re.sub(r"(.*/)(images|labels)(?=/|$)", rf"\1{name}", path.as_posix(), count=1))
+    return Path(_AROUND_KIND.sub(r"\1labels\2", file.as_posix())).with_suffix("")
 
 
 def _start(file: Path) -> str:

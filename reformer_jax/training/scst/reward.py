@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 from reformer_jax.errors import UserError
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import END, Regions
-from reformer_jax.text import tokenize
+from reformer_jax.text import words_of
 from reformer_jax.training.scst.ngrams import ORDERS, NgramTable
 
 _SIGMA = 6.0
@@ -54,7 +54,7 @@ def cider_reward(
         raise UserError(
             "Give the same images' candidates and references, and each image at least one reference."
         )
-    if len({frozenset(tuple(tokenize(text)) for text in image) for image in corpus if image}) < 2:
+    if len({frozenset(tuple(words_of(text)) for text in image) for image in corpus if image}) < 2:
         raise UserError(
             "CIDEr-D counts only phrases that some image lacks, so with the captions of one image every reward "
             "is 0. Give the captions of the training images as corpus=."
@@ -63,7 +63,7 @@ def cider_reward(
 
     def numbered(images: Sequence[Sequence[str]]) -> list[list[list[int]]]:
         return [
-            [[*(ids.setdefault(word, len(ids) + 1) for word in tokenize(text)), END] for text in each]
+            [[*(ids.setdefault(word, len(ids) + 1) for word in words_of(text)), END] for text in each]
             for each in images
         ]
 

@@ -109,3 +109,9 @@ def test_samples_pack_end_to_end(rows):
 def test_the_captions_of_one_image_cannot_say_how_common_a_phrase_is(references):
     with pytest.raises(UserError, match="corpus="):
         cider_reward([["a dog"]] * len(references), references)
+
+
+def test_markers_are_no_words_of_the_reward():
+    candidates, references = [["a dog runs"], ["a cat"]], [["a dog runs"], ["a cat sits"]]
+    marked = [[f"<start> {caption} <end>" for caption in image] for image in references]
+    assert cider_reward(candidates, marked) == cider_reward(candidates, references)
