@@ -25,7 +25,6 @@ from reformer_jax.analysis.systems import System
 from reformer_jax.errors import UserError
 from reformer_jax.formats.parsing import text
 from reformer_jax.formats.photos import PhotoFile
-from reformer_jax.metrics import significance
 from reformer_jax.metrics.captions import lacks_spaces
 from reformer_jax.metrics.graphs import Names
 from reformer_jax.runtime import files, outputs
@@ -136,9 +135,9 @@ class Analysis:
         self.ids: list[str | int] = [scene.id for scene in first.predictions]
         self.per_image: dict[str, Float[np.ndarray, " images"]] = first.sheet.per_image
         self._differences = {
-            metric: significance.estimate(tally, minus=other.sheet.tallies[metric])
+            metric: first.sheet.minus(other.sheet, metric)
             for other in others
-            for metric, tally in first.sheet.tallies.items()
+            for metric in first.sheet.tallies
             if metric in other.sheet.tallies
         }
         self.t_test = {metric: difference.test for metric, difference in self._differences.items()}

@@ -10,6 +10,7 @@ from scipy import sparse, special
 
 _AT_ONCE = 1000  # Images.
 _ROUNDING = 1e-9
+_UNMATCHED_BLEU = 0.02  # The most that BLEU-4 gives without a matching 4-gram.
 
 
 class Tally(NamedTuple):
@@ -55,6 +56,14 @@ class ScoreSheet:
         """The 95% confidence interval, within the metric's range."""
         ends, highest = estimate(self.tallies[metric]).interval, 1000.0 if metric == "CIDEr-D" else 100.0
         return ends and (max(ends[0], 0.0), min(ends[1], max(highest, self.corpus[metric])))
+
+    def minus(self, other: "ScoreSheet", metric: str) -> "Estimate":
+        """A difference has no test if it does not show in two decimals, or if BLEU's small constants made it."""
+        found = estimate(self.tallies[metric], minus=other.tallies[metric])
+        ours, theirs = self.corpus[metric], other.corpus[metric]
+        are_unmatched = metric.startswith("BLEU") and max(ours, theirs) < _UNMATCHED_BLEU
+        is_hidden = are_unmatched or round(ours, 2) == round(theirs, 2)
+        return found._replace(error=None) if found.value and is_hidden else found
 
     def __or__(self, other: "ScoreSheet") -> "ScoreSheet":
         per_image = self.per_image | other.per_image

@@ -380,3 +380,19 @@ def test_a_reference_never_stands_in_for_a_missing_prediction(score, gap):
         assert "no caption for 1 image (3)" in score.log
     else:
         assert score("run.jsonl", "--json") == pytest.approx(direct(GOOD | {3: ""}).corpus)
+
+
+def test_scores_that_print_alike_get_no_p():
+    truths = [
+        Scene(id=n, width=9, height=9, captions=[c])
+        for n, c in enumerate(["a dog runs far", "a cat sits up"])
+    ]
+
+    def saying(*captions):
+        return [truth.replace(caption=caption) for truth, caption in zip(truths, captions, strict=True)]
+
+    analysis = score_in_python(
+        saying("a dog is far", "a cat is up"), truths, against=saying("a b c", "a b c d")
+    )
+    assert analysis.scores["BLEU-3"] > analysis.against["BLEU-3"] and analysis.t_test["BLEU-3"].p is None
+    assert analysis.t_test["BLEU-1"].p is not None

@@ -127,7 +127,7 @@ def test_earlier_results_are_replaced(tmp_path):
 def test_a_refusal_names_its_cause_and_creates_nothing(name, kind, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("sub").mkdir()
-    Path("sub/README.md").write_text("The user's own.")
+    Path("sub/weights.safetensors").write_text("The user's own.")
     Path("input.txt").touch()
     Path("link").symlink_to("input.txt")
     before = set(tmp_path.rglob("*"))
