@@ -125,6 +125,7 @@ class StageConfig:
     clip_norm: float = _within(0.0, 0)
     clip_value: float = _within(0.0, 0)
     validate_every: int = _within(0, 0)
+    new_word_boost: float = _within(1.0, 0)
     extra_loss: Code = ""
 
 

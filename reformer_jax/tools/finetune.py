@@ -33,8 +33,8 @@ _REHEARSED_PHOTOS, _REHEARSED_CAPTIONS = 100, 16
 def settings(card: Card, photos: int, captions: int) -> dict[str, Any]:
     """Overrides of `joint:small` for that many training photographs and captions.
 
-    The encoder is frozen, so the graph stays as it is. The rate is low, since a new word starts as the word
-    that the model would have said in its place.
+    The encoder is frozen, so the graph stays as it is. With few photographs the rate is low, so that other
+    captions stay too, and only new words learn at the full rate.
     """
     return {
         "model.feature_dropout": card.config.feature_dropout,
@@ -45,13 +45,14 @@ def settings(card: Card, photos: int, captions: int) -> dict[str, Any]:
         "phrase_weight": 0.0,
         "round_up_batches": True,
         "data.max_regions": card.max_regions,
-        "data.min_word_count": 1 if photos < 15 else int(np.clip(captions // 100, 2, 5)),
+        "data.min_word_count": 1 if photos < 15 else int(np.clip(captions // 100, 3, 5)),
         "data.captions_per_image": int(np.clip(captions // photos, 1, 5)),
         "data.hide_labels": 0.1,
         "data.buckets": 1,
         "captions.batch_size": 16,
         "captions.steps": int(np.clip(2 * photos, 40, 120)) + photos // 3,
-        "captions.learning_rate": float(np.clip(1e-5 * photos**0.5, 1e-4, 5e-4)),
+        "captions.learning_rate": float(np.clip(4e-7 * photos, 2e-5, 5e-4)),
+        "captions.new_word_boost": float(np.clip(1250 / photos, 1, 25)),
         "captions.warmup_steps": 10,
         "captions.weight_decay": 0.0,
         "scst.steps": 0,

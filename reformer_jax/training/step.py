@@ -151,7 +151,7 @@ class Trainer:
             "gradient_norm": jnp.sqrt(sum(jnp.vdot(x, x) for x in gradients.values())),
             "learning_rate": jnp.asarray(self._schedule(state.step)),
         }
-        weights = state.weights | optax.apply_updates(trained, updates)
+        weights = state.weights | optax.apply_updates(trained, self._stage.boosted(updates))
         return State(state.step + 1, weights, optimizer), metrics
 
     def gradients(

@@ -10,7 +10,7 @@ from scipy import special
 from reformer_jax.config import InferredLabelsConfig, StageConfig
 from reformer_jax.config_files import to_schema
 from reformer_jax.data.pairs import PairTargets
-from reformer_jax.inference.folder import load_model
+from reformer_jax.inference.folder import Trained, load_model
 from reformer_jax.model.randomness import random_key
 from reformer_jax.training.optimizer import learning_rate, optimizer
 from reformer_jax.training.stages import losses
@@ -57,6 +57,19 @@ def test_only_what_a_stage_trains_has_a_gradient(name, settings, trained, tiny_d
     )[0]
     assert {weight.split(".")[0] for weight in names} == trained
     assert not any("standardize" in weight for weight in names)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_only_new_words_are_boosted(tied, tiny_data):
+    settings = {"captions.new_word_boost": 5, "model.tie_embeddings": tied}
+    stage = tiny.stages(tiny.config(("", tiny_data[1]), **settings))[0]
+    card = stage.plan.card
+    old = card.replace(words=card.words[:3])
+    ones = {name: np.ones(array.shape) for name, array in tiny.weights(card).items()}
+    boosted = dataclasses.replace(stage, previous=Trained(old, {})).boosted(ones)
+    for name, known in tiny.weights(old).items():
+        assert (boosted[name][tuple(map(slice, known.shape))] == 1).all()
+        assert (boosted[name] == 5).sum() == ones[name].size - known.size
 
 
 def test_the_first_stage_leaves_the_decoder_as_it_was_made(tiny_run):

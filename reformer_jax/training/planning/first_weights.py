@@ -27,7 +27,7 @@ from reformer_jax.scene import name_key
 Vectors = Mapping[str, Float[np.ndarray, " glove"]]
 _INPUT_KERNELS = ("encoder.embedding.from_feature.kernel", "encoder.embedding.from_label.kernel")
 _IMAGES_FOR_STATISTICS = 256
-_WORD_AXES = {"decoder.word_table": 0, "decoder.output_kernel": 1, "decoder.output_bias": 0}
+WORD_AXES = {"decoder.word_table": 0, "decoder.output_kernel": 1, "decoder.output_bias": 0}
 _CAPTIONS_A_WORD, _MOST_CAPTIONS, _AT_ONCE = 8, 2048, 32
 
 
@@ -132,10 +132,10 @@ def _likeliest_words(readings: Readings, captions: PackedCaptions) -> Int[jax.Ar
 def with_words_like(weights: Weights, instead: Sequence[list[int]]) -> Weights:
     """A new word starts as the mean of those words, so it is learned before much else has to move."""
     grown = dict(weights)
-    for name in _WORD_AXES.keys() & weights.keys():
-        rows = np.moveaxis(weights[name], _WORD_AXES[name], 0)
+    for name in WORD_AXES.keys() & weights.keys():
+        rows = np.moveaxis(weights[name], WORD_AXES[name], 0)
         added = [rows[words or slice(None)].mean(axis=0) for words in instead]
-        grown[name] = np.moveaxis(np.concatenate([rows, added]), 0, _WORD_AXES[name])
+        grown[name] = np.moveaxis(np.concatenate([rows, added]), 0, WORD_AXES[name])
     return grown
 
 

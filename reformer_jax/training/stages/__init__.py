@@ -23,7 +23,12 @@ from reformer_jax.model.network import Network, Weights
 from reformer_jax.runtime import hosts
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.training.planning import StagePlan
-from reformer_jax.training.planning.first_weights import initial_weights, with_words_like, words_instead
+from reformer_jax.training.planning.first_weights import (
+    WORD_AXES,
+    initial_weights,
+    with_words_like,
+    words_instead,
+)
 from reformer_jax.training.stages.losses import Term, Terms
 
 _LEAST_STEPS_BETWEEN_VALIDATIONS = 50
@@ -74,6 +79,16 @@ class Stage(abc.ABC):
             instead = hosts.on_leader(words_instead, old, plan.card, plan.source.train, plan.source.corpus)
             previous = with_words_like(previous, instead)
         return initial_weights(plan.card, previous, plan.glove, plan.seed, plan.placement, plan.source.train)
+
+    def boosted(self, updates: Weights) -> Weights:
+        """Words that are new to the model may learn faster than the rest, which then keeps what it knows."""
+        boost, boosted = self.plan.settings.new_word_boost, dict(updates)
+        if boost == 1 or not self.previous:
+            return updates
+        for name in sorted(WORD_AXES.keys() & updates.keys()):
+            words = jax.lax.broadcasted_iota(jnp.int32, updates[name].shape, WORD_AXES[name])
+            boosted[name] *= jnp.where(words < self.previous.card.word_count, 1, boost)
+        return boosted
 
     @property
     def order(self) -> Order:
