@@ -16,35 +16,32 @@ from data_prep.shipped.sets import NAMES, Sets
 from reformer_jax.inference.folder import load_model, save_model
 
 # How often an epoch shows each image of a set.
-CAPTIONS = {"fair": 2.0, "biased": 1.0, "flickr": 0.6, "layouts": 0.6}
-GRAPHS = {"vrd": 2.0, "genome": 0.7, "verbs": 1.5, "places": 0.7, "entities": 0.7, "parsed": 1.0}
+CAPTIONS = {"fair": 2.5, "biased": 1.0, "flickr": 0.6, "layouts": 0.3}
+GRAPHS = {"vrd": 2.0, "genome": 0.5, "verbs": 1.5, "places": 0.7, "entities": 0.9, "parsed": 1.3}
 SETTINGS: dict[str, Any] = {
-    "model.width": 256,
-    "model.ffn_width": 512,
+    "init_from": "coco-6k",
     "model.max_words": 20,
     "model.feature_dropout": 0.2,
     "data.names": str(NAMES),
     "data.min_word_count": 8,
-    "data.buckets": 3,
-    "data.captions_per_image": 3,
+    "data.captions_per_image": 2,
     "data.pairs_per_image": 48,
     "data.hide_labels": 0.1,
-    "data.hide_features": 0.05,
     "data.unknown_labels": 0.02,
-    "min_confidence": 0.3,
     "inferred_labels.pairs": 0,
-    "relation_weight": 0.5,
-    "relations.steps": 100,
-    "relations.learning_rate": 1e-3,
+    "relation_weight": 0.25,
+    "phrase_weight": 1.5,
+    "relations.steps": 0,
     "captions.batch_size": 64,
-    "captions.steps": 5000,
-    "captions.learning_rate": 1.5e-3,
-    "captions.warmup_steps": 200,
+    "captions.steps": 2700,
+    "captions.learning_rate": 8e-4,
+    "captions.warmup_steps": 100,
     "captions.weight_decay": 0.1,
-    "captions.validate_every": 1000,
+    "captions.label_smoothing": 0.1,
+    "captions.validate_every": 1350,
     "scst.steps": 0,
-    "checkpoint_every": 500,
-    "report_split": "val",
+    "checkpoint_every": 450,
+    "report_split": "none",
 }
 DECODING = {"beam_size": 3, "min_confidence": 0.3}  # Chosen on the validation photographs.
 
