@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reformer_jax.boxes import VIEW_LABEL, iou
+from reformer_jax.boxes import VIEW_LABEL, areas, iou
 from reformer_jax.scene import Phrase, Relation, Scene, name_key
 
 # Other words for COCO's classes, and for those of the built-in detector.
@@ -93,8 +93,8 @@ def with_graph(scene: Scene) -> Scene:
 
 def _mentions(caption: str, scene: Scene) -> list[_Mention]:
     named: dict[str, list[int]] = {}
-    areas = (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
-    for box in np.argsort(-areas, kind="stable").tolist():
+    sizes = areas(scene.boxes)
+    for box in np.argsort(-sizes, kind="stable").tolist():
         if scene.labels and scene.labels[box] != VIEW_LABEL:
             for spelling in spellings(scene.labels[box]):
                 named.setdefault(spelling, []).append(box)
@@ -110,7 +110,7 @@ def _mentions(caption: str, scene: Scene) -> list[_Mention]:
         is_plural = name in ("people", "men", "women", "children", "cattle") or (
             name.endswith("s") and name != name_key(scene.labels[boxes[0]])  # type: ignore[index]
         )
-        boxes = [box for box in boxes if _DOMINANT * areas[box] >= areas[boxes[0]]]
+        boxes = [box for box in boxes if _DOMINANT * sizes[box] >= sizes[boxes[0]]]
         phrase = Phrase(matches[start].start(), matches[end - 1].end(), tuple(boxes))
         found.append(_Mention(phrase, is_plural or len(boxes) == 1))
         end = start

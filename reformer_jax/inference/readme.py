@@ -38,11 +38,17 @@ Scores = Mapping[str, Mapping[str, float]]  # By split, then metric.
 
 
 def write_readme(folder: epath.Path, card: Card, weights: Weights, scores: Scores, origin: str = "") -> None:
-    """One that somebody else wrote, or has edited, stays. The first release's shows no edits, so it is set aside."""
+    """One that somebody else wrote, or has edited, stays, and gains only the terms that it lacks.
+
+    The first release's shows no edits, so it is set aside.
+    """
     text = _stored(folder / README_FILE)
     if _FIRST_MARK in text:
         files.write_whole(folder / _SET_ASIDE, (folder / README_FILE).read_bytes())
     elif text and not (_CHECKSUM.search(text) and _with_checksum(_CHECKSUM.sub("{}", text)) == text):
+        if lacking := [paragraph for paragraph in card.terms if paragraph not in text]:
+            added = "\n\n".join(["", "## Terms of these weights", *lacking]) + "\n"
+            files.write_whole(folder / README_FILE, (folder / README_FILE).read_bytes() + added.encode())
         return
     card = card.replace(terms=(*card.terms, *read_terms(folder, _SET_ASIDE)))
     files.write_whole(folder / README_FILE, readme(card, weights, scores, origin).encode())

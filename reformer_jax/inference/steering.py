@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reformer_jax.boxes import is_view
+from reformer_jax.boxes import areas, is_view
 from reformer_jax.data.caption_graphs import BREAKS, spellings
 from reformer_jax.data.regions import kept_boxes
 from reformer_jax.errors import UserError
@@ -71,8 +71,9 @@ def _numbered(scene: Scene, card: Card, box: Box, other_than: int | None = None)
         matches = [number for number in usable if name_key(labels[number]) == name_key(box)]
         matches = matches or [number for number in usable if names & {*spellings(labels[number])}]
         if matches:
-            areas = (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
-            return max(matches, key=(areas if scene.scores is None else scene.scores).__getitem__)
+            return max(
+                matches, key=(areas(scene.boxes) if scene.scores is None else scene.scores).__getitem__
+            )
     elif isinstance(box, numbers.Integral) and box in usable:
         return int(box)
     choices = ", ".join(f"{number} ({labels[number]})" for number in usable) or "none"

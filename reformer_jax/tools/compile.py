@@ -91,9 +91,8 @@ def describe_devices(topology: str) -> tuple[list[Any], int]:
         raise UserError(f"Compiling for {topology} needs its compiler. Install the [{platform}] extra.")
     os.environ["JAX_PLATFORMS"] = "cpu"
     jax.config.update("jax_platforms", "cpu")
-    options = (
-        {"target_config": _H100, "topology": f"1x{shape}"} if platform == "cuda" else _for_tpu(chip, shape)
-    )
+    for_gpu = {"target_config": _H100, "topology": f"1x{shape}"}
+    options = for_gpu if platform == "cuda" else _for_tpu(chip, shape)
     try:
         return topologies.get_topology_desc(topology, platform, **options).devices, chip.gibibytes << 30
     except RuntimeError as error:

@@ -116,10 +116,8 @@ def _question(name: str, plan: StagePlan, question: Any, *by_region: type) -> Tr
     weights = Network.shapes(card)
     static = {"question": question, "cards": (card,), "dtype": plan.dtype, "placement": placement}
     placed = jax.tree.map(_shapes, weights, placement.of_state(weights))
-    traced = questions.jitted(placement.platform).trace(
-        [placed], *_shapes(rows, placement.by_image), **static
-    )
-    return TracedStep(name, traced, images)
+    ask = questions.jitted(placement.platform)
+    return TracedStep(name, ask.trace([placed], *_shapes(rows, placement.by_image), **static), images)
 
 
 def _assumed_table() -> NgramTable:

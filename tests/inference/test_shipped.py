@@ -63,3 +63,10 @@ def test_every_copy_keeps_the_terms(tmp_path):
     )
     text = readme(*load_model("pretrained"), {}, origin="/home/me/run")
     assert "non-commercial" in text and "from another model" in text
+
+
+def test_a_readme_that_stays_gains_the_terms(tmp_path):
+    (tmp_path / "README.md").write_text("# Our model\n")
+    load("flickr8k").save(tmp_path)
+    text = (tmp_path / "README.md").read_text()
+    assert text.startswith("# Our model\n") and "non-commercial research only" in text

@@ -120,11 +120,10 @@ def plan_stages(
         if start and not config.inferred_labels.force:
             source.check_features(start, "leave init_from out to train a new model", must_be_named=True)
 
-        relation_weight, share = (
-            (0.0, 1.0) if name == "relations" else _graph_beside_captions(config, card, sources)
-        )
         phrase_weight = config.phrase_weight if name == "captions" and len(source.corpus.links) else 0.0
+        relation_weight, share = _graph_beside_captions(config, card, sources)
         if name == "relations":
+            relation_weight, share = 0.0, 1.0
             card = cards.for_relations(card, config, sources, glove)
         elif not plans or plans[-1].source is not source:
             infers_labels = relation_weight > 0 and config.inferred_labels.pairs > 0
@@ -161,11 +160,8 @@ def _graph_beside_captions(config: Config, card: Card, sources: Sources) -> tupl
     """The weight of L_r, and the true graphs in a batch as a share of its size. Both are 0 if no graph is kept."""
     share = config.graph_batch_share if "graphs" in sources else 0.0
     is_taught = "relations" in card.outputs and (share or config.inferred_labels.pairs)
-    return (
-        (config.relation_weight, share)
-        if is_taught and config.relation_weight and not config.freeze_encoder
-        else (0.0, 0.0)
-    )
+    is_kept = is_taught and config.relation_weight and not config.freeze_encoder
+    return (config.relation_weight, share) if is_kept else (0.0, 0.0)
 
 
 def _check_batches(

@@ -109,7 +109,7 @@ class TrainingData:
     def draws(self, min_captions: int = 1) -> Float[np.ndarray, " images"]:
         """`weights`, with 0 for the images that lack this role's annotations."""
         usable = self.train.has_graph if self.role == "graphs" else self.corpus.caption_counts >= min_captions
-        return self.weights * usable
+        return np.where(usable, self.weights, 0)
 
     def unannotated(self, card: Card) -> Bool[np.ndarray, "images predicates"] | None:
         """In a mixture, the predicates that each image's own set never uses, and so cannot deny."""
@@ -144,12 +144,8 @@ class TrainingData:
     def check_features(self, card: Card, otherwise: str, must_be_named: bool = False) -> None:
         if self.has_features:
             dim, extractor = self.dataset.feature_dim, self.dataset.feature_source
-            if (
-                must_be_named
-                and self.has_unnamed_features
-                and card.feature_source
-                and dim == card.feature_dim
-            ):
+            may_be_others = self.has_unnamed_features and card.feature_source and dim == card.feature_dim
+            if must_be_named and may_be_others:
                 raise UserError(
                     f"data.{self.role} does not name the extractor of its features, and the model reads those of "
                     f"{card.feature_source!r}. If they are such, pack them with that --feature-source. Or {otherwise}."
@@ -167,9 +163,8 @@ class TrainingData:
             for kinds in np.unique(inputs[self._annotated(split) & (split.region_counts > 0)], axis=0):
                 check_inputs(card, "an image", *kinds)
         except UserError as error:
-            raise UserError(
-                f"data.{self.role}: in the {name} split of {split.dataset.path}, {error}"
-            ) from None
+            place = f"the {name} split of {split.dataset.path}"
+            raise UserError(f"data.{self.role}: in {place}, {error}") from None
 
     def _annotated(self, split: Split) -> Bool[np.ndarray, " images"]:
         return split.has_graph if self.role == "graphs" else split.caption_counts > 0
@@ -200,7 +195,8 @@ def _without_overlap(
     source: TrainingData, every: list[Dataset], overlap: str, begun: str | None
 ) -> TrainingData:
     found = [_held_out_too(source.role, part, every, trusts_ids=overlap != "ignore") for part in source.parts]
-    clean, by_ids = (dataclasses.replace(source, weights=source.weights * ~row) for row in np.hstack(found))
+    remaining = np.where(np.hstack(found), 0, source.weights)
+    clean, by_ids = (dataclasses.replace(source, weights=row) for row in remaining)
     chosen = source if overlap == "warn" else clean
     if begun:  # A run goes on with the images that it began with, whichever rule chose them.
         chosen = next((each for each in (clean, by_ids, source) if each.fingerprint == begun), chosen)
@@ -246,7 +242,7 @@ def _same_inputs(train: Split, ours: np.ndarray, split: Split, theirs: np.ndarra
         return _shared(ours["labels"], theirs["labels"])
 
     def features(split: Split, marks: np.ndarray, others: np.ndarray) -> Int[np.ndarray, " images"]:
-        found = marks["labels"] * ~split.has_features
+        found = np.where(split.has_features, 0, marks["labels"])
         for image in np.flatnonzero(np.isin(marks["layout"], others["layout"]) & split.has_features):
             scene = split[image]
             found[image] = _mark(scene.boxes, scene.features) if len(scene.boxes) else 0

@@ -124,9 +124,8 @@ class Stage(abc.ABC):
         plan, scores = self.plan, dict[str, float]()
         evaluation = Evaluation(plan.predictor(Trained(plan.card, weights)))
         if plan.graphs and (split := plan.graphs.seen_by(plan.card).held_out("val")):
-            scores |= evaluation.graphs(
-                split, ["predcls" if obstacle("sgdet", plan.card, split) else "sgdet"]
-            )
+            task = "predcls" if obstacle("sgdet", plan.card, split) else "sgdet"
+            scores |= evaluation.graphs(split, [task])
         if self.teaches == "captions" and (split := plan.source.held_out("val")):
             scores |= evaluation.captions(split)
         return scores

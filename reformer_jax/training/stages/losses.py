@@ -40,9 +40,8 @@ def graph_terms(network: Network, encoded: Encoded, batch: Batch, weight: float)
         terms["relation_loss"] = Term(relation_loss(logits, batch.pairs), pairs, weight)
     if batch.labels is not None:
         is_known, logits = batch.labels != NO_LABEL, network.relation_head.labels(encoded)
-        terms["label_loss"] = Term(
-            -log_probability(logits, batch.labels).sum(where=is_known), is_known.sum(), weight
-        )
+        total = -log_probability(logits, batch.labels).sum(where=is_known)
+        terms["label_loss"] = Term(total, is_known.sum(), weight)
     return terms
 
 
@@ -65,7 +64,7 @@ def link_loss(links: Links, batch: Batch) -> Float[Array, ""]:
     assert batch.links is not None and batch.captions is not None
     is_end = batch.links.lengths > 0
     # A word outside the known phrases may be in one that nobody linked, so it counts for little.
-    trust = jnp.where(is_end, 1, 0.1) * (batch.captions.positions > 0)
+    trust = jnp.where(batch.captions.positions > 0, jnp.where(is_end, 1, 0.1), 0)
     of_words = -(trust * log_probability(links.lengths, jnp.asarray(batch.links.lengths))).sum()
     of_boxes = optax.sigmoid_binary_cross_entropy(links.boxes, batch.links.boxes)
     return of_words + of_boxes.sum(where=is_end[..., None] & batch.regions.mask[:, None])
