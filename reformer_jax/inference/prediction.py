@@ -157,7 +157,8 @@ def linked_phrases(scene: Scene, card: Card, caption: str, links: Any) -> list[P
 
 def linked_boxes(scene: Scene, card: Card, probabilities: Float[np.ndarray, " regions"]) -> tuple[int, ...]:
     kept = kept_boxes(scene, card.max_regions)
-    regions = named_boxes(np.where(is_view(scene)[kept], 0, probabilities[: len(kept)]))
+    labels = scene.labels and [scene.labels[box] for box in kept]
+    regions = named_boxes(np.where(is_view(scene)[kept], 0, probabilities[: len(kept)]), labels)
     return tuple(kept[list(regions)].tolist())
 
 

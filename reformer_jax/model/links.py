@@ -1,5 +1,6 @@
 """The link head: which boxes each phrase of a caption names, and a cue that steers a caption to boxes."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from reformer_jax.model.inputs import PackedCaptions
 from reformer_jax.model.layers import FeedForward, layer_norm, linear
 
 LONGEST_PHRASE = 8  # Words. A longer one is known by its end.
-_SURE, _POSSIBLE = 0.5, 0.15
+_POSSIBLE, _AS_LIKELY = 0.1, 0.5  # Chosen on Flickr8k's validation photographs.
 
 
 class Links(NamedTuple):
@@ -74,9 +75,13 @@ def phrase_spans(lengths: Float[np.ndarray, "words lengths"]) -> list[range]:
     return spans[::-1]
 
 
-def named_boxes(probabilities: Float[np.ndarray, " boxes"]) -> tuple[int, ...]:
-    """All that a phrase probably names, or else the likeliest, unless even that is unlikely."""
-    least = np.clip(probabilities.max(initial=0), _POSSIBLE, _SURE)
+def named_boxes(
+    probabilities: Float[np.ndarray, " boxes"], labels: Sequence[str] | None = None
+) -> tuple[int, ...]:
+    """The likeliest box and any of its label that are nearly as likely, unless even that is unlikely."""
+    if labels:
+        probabilities = np.where(np.array(labels) == labels[probabilities.argmax()], probabilities, 0)
+    least = max(_AS_LIKELY * probabilities.max(initial=0), _POSSIBLE)
     return tuple(np.flatnonzero(probabilities >= least).tolist())
 
 

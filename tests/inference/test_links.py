@@ -64,7 +64,10 @@ def head(model):
 def test_phrases_are_the_head_s_and_point_into_the_caption_as_given(model, head):
     places = [(0, 1), (3, 6), (6, 8), (9, 10), (10, 13), (13, 14), (17, 23)]
     lengths, boxes = head(scene(), [2, 4, 8, 9, 3, 10, 6])
-    expected = [(places[s[0]][0], places[s[-1]][1], named_boxes(boxes[s[-1]])) for s in phrase_spans(lengths)]
+    expected = [
+        (places[s[0]][0], places[s[-1]][1], named_boxes(boxes[s[-1]], scene().labels))
+        for s in phrase_spans(lengths)
+    ]
     explanation = model.explain(scene(), CAPTION)
     assert explanation.scene.caption == CAPTION
     assert explanation.phrases == [phrase for phrase in expected if phrase[2]] != []
@@ -94,7 +97,7 @@ def test_grounding_accuracy_is_that_of_each_true_phrase_s_last_word(model, head,
         for each in scenes:
             short, long = (head(each.replace(**changes), ids)[1] for ids in ([2, 4], [2, 4, 6, 2, 3]))
             for row, true in ((short[1], [1]), (long[1], [1]), (long[4], [0, 2, 3])):
-                found = each.boxes[list(named_boxes(row))]
+                found = each.boxes[list(named_boxes(row, each.replace(**changes).labels))]
                 hits.append(len(found) and iou(merged(found), merged(each.boxes[true])).item() >= 0.5)
         assert 0 < scores[f"grounding/{name}"] == pytest.approx(100 * np.mean(hits))
     assert scores["grounding/ceiling"] == 100
