@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
-from reformer_jax.boxes import VIEW_NAMES, iou, is_view, whole_image_box
+from reformer_jax.boxes import VIEW_NAMES, areas, iou, is_view, whole_image_box
 from reformer_jax.scene import Phrase, Relation, Scene
 
 _MAX_BOXES, _MAX_EDGES = 8, 7
@@ -16,7 +16,7 @@ _MAX_EDGES_AT_NODE = 4
 _MAX_ALIKE = 2  # Relations that read the same, such as "person next to person".
 # Scales differ between detectors and between models, so both floors are shares of an image's best.
 _BOX_FLOOR, _RELATION_FLOOR = 0.6, 0.2
-_IF_STATED = 0.5  # A verb shares its probability with "on" and "has", so one that the caption has needs less.
+_IF_NAMED = 0.3  # The caption vouches for a relation between boxes that it names, so that needs less.
 _SAME_PLACE, _SAME_THING, _PART = 0.85, 0.6, 0.3  # Intersection over union.
 
 
@@ -45,22 +45,23 @@ def shown_relations(
 
     Only when the confident boxes have no relation is the whole image let in, and after it doubtful boxes.
     """
-    named, stated, is_heap, distinct = _named(scene), _stated(scene), _heaps(scene), _distinct_boxes(scene)
-    confident = [*named, *_confident(scene, distinct)]
+    named, is_heap, distinct = _named(scene), _heaps(scene), _distinct_boxes(scene)
 
-    def reaches(relation: Relation, least: float) -> bool:
-        return relation.probability is None or relation.probability >= least
-
-    likely = [
-        r for r in scene.relations or () if reaches(r, min_confidence * (_IF_STATED if r in stated else 1))
-    ]
-    for boxes in (confident, [*confident, whole_image_box(scene)], distinct):
-        among = [
-            r for r in likely if r.subject in boxes and r.object in boxes and not is_heap[r.subject, r.object]
+    def among(boxes: Sequence[int | None], least: float) -> list[Relation]:
+        return [
+            r
+            for r in scene.relations or ()
+            if r.subject in boxes and r.object in boxes and not is_heap[r.subject, r.object]
+            if r.probability is None or r.probability >= least
         ]
-        floor = _RELATION_FLOOR * max((r.probability or 0 for r in among), default=0)
-        explaining = [r for r in among if r.subject in named and r.object in named]
-        if shown := _with_room(scene, [r for r in (*asked_for, *explaining, *among) if reaches(r, floor)]):
+
+    first, confident = (
+        [*asked_for, *among(named, _IF_NAMED * min_confidence)],
+        named + _confident(scene, distinct),
+    )
+    for boxes in (confident, [*confident, whole_image_box(scene)], distinct):
+        best = max((r.probability or 0 for r in among(boxes, 0)), default=0)
+        if shown := _with_room(scene, first + among(boxes, max(min_confidence, _RELATION_FLOOR * best))):
             return shown
     return ()
 
@@ -125,33 +126,18 @@ def _heaps(scene: Scene) -> Bool[np.ndarray, "boxes boxes"]:
     return (labels[:, None] == labels) & (iou(scene.boxes, scene.boxes) > 0)
 
 
-def _stated(scene: Scene) -> list[Relation]:
-    """The best relation for each verb and object that the caption has in turn, as in "riding two horses"."""
-    if not (scene.caption and scene.labels):
-        return []
-    best: dict[tuple[str, str], Relation] = {}
-    for relation in scene.relations or ():
-        if re.match(r"\w+ing\b", relation.predicate):
-            best.setdefault((relation.predicate, scene.labels[relation.object]), relation)
-    return [
-        relation
-        for (verb, thing), relation in best.items()
-        if re.search(rf"\b{re.escape(verb)}\b.*\b{re.escape(thing)}(e?s)?\b", scene.caption, re.IGNORECASE)
-    ]
-
-
 def _distinct_boxes(scene: Scene) -> list[int]:
     """Named ones first, then the most confident, then the largest. Someone drew those without scores, so all count."""
-    areas, views, whole = _areas(scene), is_view(scene), whole_image_box(scene)
-    scores = np.zeros_like(areas) if scene.scores is None else scene.scores
-    order = np.lexsort((-areas, -scores, ~np.isin(np.arange(len(areas)), _named(scene)))).tolist()
+    sizes, views, whole = areas(scene.boxes), is_view(scene), whole_image_box(scene)
+    scores = np.zeros_like(sizes) if scene.scores is None else scene.scores
+    order = np.lexsort((-sizes, -scores, ~np.isin(np.arange(len(sizes)), _named(scene)))).tolist()
     ranking = [box for box in order if box != whole and not views[box]]
     if scene.scores is None:
         return ranking
-    labels = np.array(scene.labels or [""] * len(areas))
+    labels = np.array(scene.labels or [""] * len(sizes))
     overlaps = iou(scene.boxes, scene.boxes)
     # A box inside another overlaps it by the ratio of their areas, as a dog's head does the dog.
-    nested = overlaps * np.maximum.outer(areas, areas) > 0.9 * np.minimum.outer(areas, areas)
+    nested = overlaps * np.maximum.outer(sizes, sizes) > 0.9 * np.minimum.outer(sizes, sizes)
     alike = (labels[:, None] == labels) & (overlaps > np.where(nested, _PART, _SAME_THING))
     same_thing = alike | (overlaps > _SAME_PLACE)
     distinct: list[int] = []
@@ -165,18 +151,14 @@ def _confident(scene: Scene, boxes: list[int]) -> list[int]:
     """Of a crowd of detections, the large ones that score near the best, and only a few of each label."""
     if scene.scores is None or not boxes:
         return boxes
-    areas, seen, best = _areas(scene), collections.Counter[object](), scene.scores[boxes].max()
+    sizes, seen, best = areas(scene.boxes), collections.Counter[object](), scene.scores[boxes].max()
     sure, kept = [box for box in boxes if scene.scores[box] >= min(best, _BOX_FLOOR * best)], []
-    for box in sorted(sure, key=lambda box: -areas[box]):
+    for box in sorted(sure, key=lambda box: -sizes[box]):
         label = scene.labels[box] if scene.labels else box
         seen[label] += 1
         if seen[label] <= _MAX_OF_A_LABEL:
             kept.append(box)
     return kept[:_MAX_CANDIDATES]
-
-
-def _areas(scene: Scene) -> Float[np.ndarray, " boxes"]:
-    return (scene.boxes[:, 2:] - scene.boxes[:, :2]).prod(axis=1)
 
 
 def _with_room(scene: Scene, candidates: Iterable[Relation]) -> tuple[Relation, ...]:

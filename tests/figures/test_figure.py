@@ -134,30 +134,20 @@ def test_views_heaps_and_doubtful_relations_are_not_shown():
     assert box_names(scene, shown)[3:6] == ["table", "whole image", "top left"]
 
 
-@pytest.mark.parametrize(
-    ("caption", "predicate", "probability", "shown"),
-    [
-        ("a man riding a horse", "riding", 0.25, True),
-        ("men riding two brown horses", "riding", 0.25, True),
-        ("a man riding a horse", "riding", 0.24, False),
-        ("a man riding a horseshoe", "riding", 0.4, False),
-        ("a horse and a man riding a bike", "riding", 0.4, False),
-        ("a man on a horse", "on", 0.4, False),
-        (None, "riding", 0.4, False),
-    ],
-)
-def test_a_verb_that_the_caption_states_needs_half_the_confidence(caption, predicate, probability, shown):
+@pytest.mark.parametrize(("probability", "shown"), [(0.14, []), (0.16, [0]), (0.5, [0, 2])])
+def test_a_relation_between_named_boxes_needs_less_confidence(probability, shown):
     boxes = [[20, 0, 40, 50], [0, 30, 70, 90], [80, 0, 90, 30]]
     regions = {"boxes": boxes, "labels": ["person", "horse", "person"]}
-    relations = [(rider, predicate, 1, probability) for rider in (0, 2)]
-    scene = Scene(id=1, width=99, height=99, caption=caption, relations=relations, **regions)
-    assert [relation.subject for relation in shown_relations(scene, 0.5)] == [0] * shown
+    relations = [(rider, "riding", 1, probability) for rider in (0, 2)]
+    said = {"caption": "a man on a horse", "caption_phrases": [(0, 5, [0]), (9, 16, [1])]}
+    scene = Scene(id=1, width=99, height=99, relations=relations, **regions, **said)
+    assert [relation.subject for relation in shown_relations(scene, 0.5)] == shown
 
 
 def test_relations_between_named_boxes_come_first_and_a_named_box_is_never_doubtful(rider):
     scene = rider.scene.replace(caption="a bird by a horse", caption_phrases=[(0, 6, [4]), (10, 17, [2])])
     assert [relation.predicate for relation in shown_relations(scene)] == ["near", "riding", "wearing"]
-    assert [relation.predicate for relation in shown_relations(scene, 0.55)] == ["riding", "wearing"]
+    assert [relation.predicate for relation in shown_relations(scene, 0.7)] == ["near", "riding"]
 
 
 @given(scenes())
