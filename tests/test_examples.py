@@ -77,11 +77,14 @@ def test_the_users_parts_are_trained_and_logged(run):
         heard.setdefault((stage, step), {"stage": stage, "step": step}).update(metrics)
     assert list(heard.values()) == lines
     assert lines[0]["loss"] == pytest.approx(lines[0]["caption_loss"] + lines[0]["extra_loss"], rel=1e-5)
-    assert lines[9]["extra_loss"] < lines[0]["extra_loss"] and "extra_loss" not in lines[10]
+    assert "extra_loss" in lines[9] and "extra_loss" not in lines[10]
     assert json.loads((workdir / "scst/result.json").read_text())["best_step"] == 10
     code = [DECODER, StockAttention]
     name = "decoder.layers.0.cross_attention.to_bias.kernel"
-    assert np.abs(load_model(workdir / "captions", code).weights[name]).max() > 1e-3
+    weights = load_model(workdir / "captions", code).weights
+    assert np.abs(weights[name]).max() > 1e-3
+    # Each batch has another spread, but only that loss shrinks every channel.
+    assert (weights["encoder.norm.scale"] < 1).all()
 
 
 def test_the_example_reward_adds_the_share_of_labels_named():
@@ -97,7 +100,7 @@ def test_the_example_reward_adds_the_share_of_labels_named():
 def test_a_users_reward_is_what_is_raised_and_must_have_its_shape(tiny_data, tmp_path):
     def terms(reward):
         stage = tiny.stage("scst", ("", tiny_data[1]), tmp_path, **{"scst.reward": reward})
-        network = Network.bind(stage.card, tiny.weights(stage.card))
+        network = Network.bind(stage.plan.card, tiny.weights(stage.plan.card))
         return jax.jit(lambda: stage.loss(network, stage.batches(0), stage.constants, nnx.Rngs(0)))()
 
     constant = terms(lambda samples: 0 * samples.cider_d + 7)

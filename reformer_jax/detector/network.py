@@ -10,6 +10,7 @@ from typing import Any
 
 import flax
 import jax
+import jax.export
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8

@@ -26,7 +26,7 @@ def test_the_wheel_holds_the_configs_the_model_and_the_page(tmp_path):
     assets = [path for path in ROOT.glob("reformer_jax/*/*") if path.is_file() and path.suffix != ".pyc"]
     assert {path.relative_to(ROOT).as_posix() for path in assets} <= sizes.keys()
     models = [size for name, size in sizes.items() if name.endswith("weights.safetensors")]
-    assert len(models) == 2 and sum(models) <= 30e6
+    assert len(models) == 3 and sum(models) <= 30e6
     program = (
         "import reformer_jax as r; r.load(); print(r.__file__, r.load_config('configs/ort.py:paper').name)"
     )

@@ -121,3 +121,8 @@ def test_a_stated_length_holds_and_an_essay_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"'1-photo.jpg' has a caption of 300 words.*max_words=300"):
         planned(tmp_path, scenes)
     assert {to_schema(f"{name}:paper").model.max_words for name in ("joint", "ort", "transformer")} == {16}
+
+
+def test_captions_from_templates_identify_no_image(said):
+    plans = Run(to_schema(reformer_jax.load_config("joint:demo"))).stages
+    assert all(plan.source.weights.all() for plan in plans) and "left out" not in said.text

@@ -221,7 +221,9 @@ def _held_out_too(
     for other in {other.fingerprint: other for other in every}.values():
         for split in (other.split(name) for name in other.splits if name != "train"):
             ours, theirs = _marks(train), _marks(split)
-            same = _shared(ours["captions"], theirs["captions"]) | _same_inputs(train, ours, split, theirs)
+            same = _same_inputs(train, ours, split, theirs)
+            if not _are_stock(ours["captions"]):
+                same |= _shared(ours["captions"], theirs["captions"])
             if trusts_ids and other.fingerprint != dataset.fingerprint:  # Packing judged a set's own ids.
                 same |= np.isin(ours["name"], theirs["name"])
                 found[1] |= np.isin(ours["key"], theirs["key"])
@@ -232,6 +234,12 @@ def _held_out_too(
                 )
             found[0] |= same
     return found
+
+
+def _are_stock(captions: np.ndarray) -> bool:
+    """Whether many images repeat another's captions, as those from templates do. Then captions identify none."""
+    given = captions[captions != 0]
+    return len(given) - len(np.unique(given)) > max(len(given) / 20, 5)
 
 
 def _same_inputs(train: Split, ours: np.ndarray, split: Split, theirs: np.ndarray) -> np.ndarray:
