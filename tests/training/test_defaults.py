@@ -124,5 +124,5 @@ def test_a_stated_length_holds_and_an_essay_is_refused(tmp_path):
 
 
 def test_captions_from_templates_identify_no_image(said):
-    plans = Run(to_schema(reformer_jax.load_config("joint:demo"))).stages
+    plans = Run(to_schema(load_config("joint:demo"))).stages
     assert all(plan.source.weights.all() for plan in plans) and "left out" not in said.text
