@@ -43,16 +43,7 @@ SETTINGS: dict[str, Any] = {
     "checkpoint_every": 450,
     "report_split": "none",
 }
-# Flickr's captions have a style of their own, so a short second run ends on COCO's.
-LAST_CAPTIONS = {"fair": 4.0, "biased": 0.7, "flickr": 0.1}
-LAST_SETTINGS = {
-    "data.min_word_count": 100,
-    "data.captions_per_image": 3,
-    "captions.steps": 240,
-    "captions.learning_rate": 1.5e-4,
-    "captions.warmup_steps": 10,
-}
-DECODING = {"beam_size": 3, "min_confidence": 0.3}  # Chosen on the validation photographs.
+DECODING = {"beam_size": 3, "min_confidence": 0.4}  # Chosen on the validation photographs.
 
 _parser = argparse.ArgumentParser(description=__doc__)
 _parser.add_argument("data", type=Path, help="the folder of annotations and photographs")
@@ -67,18 +58,12 @@ _parser.add_argument(
 @recipe.command(_parser)
 def main(args: argparse.Namespace) -> None:
     sets = Sets(args.data, args.sydney, args.work, args.photographs, args.detected)
-
-    def train(name: str, captions: dict[str, float], settings: dict[str, Any]) -> None:
-        mixtures = {
-            f"data.{role}": ",".join(f"{sets.folder(part)}@{weight}" for part, weight in weights.items())
-            for role, weights in (("captions", captions), ("graphs", GRAPHS))
-        }
-        config = reformer_jax.load_config("joint:small", SETTINGS | mixtures | settings)
-        reformer_jax.train(config, args.work / name)
-
-    train("run", CAPTIONS, {})
-    train("last", LAST_CAPTIONS, LAST_SETTINGS | {"init_from": str(args.work / "run")})
-    card, weights = load_model(args.work / "last")
+    mixtures = {
+        f"data.{role}": ",".join(f"{sets.folder(name)}@{weight}" for name, weight in weights.items())
+        for role, weights in (("captions", CAPTIONS), ("graphs", GRAPHS))
+    }
+    reformer_jax.train(reformer_jax.load_config("joint:small", SETTINGS | mixtures), args.work / "run")
+    card, weights = load_model(args.work / "run")
     halves = {name: array.astype(np.float16) for name, array in weights.items()}
     save_model(args.work / "model", card.replace(**DECODING), halves)
 

@@ -16,7 +16,7 @@ from reformer_jax.model.inputs import PackedCaptions
 from reformer_jax.model.layers import FeedForward, layer_norm, linear
 
 LONGEST_PHRASE = 8  # Words. A longer one is known by its end.
-_POSSIBLE, _AS_LIKELY = 0.1, 0.5  # Chosen on Flickr8k's validation photographs.
+_POSSIBLE, _AS_LIKELY = 0.3, 0.5  # Chosen on Flickr8k's validation photographs.
 
 
 class Links(NamedTuple):

@@ -55,14 +55,17 @@ def read_vg150(path: Path, context: Context) -> Iterator[Piece]:
         columns = ("split", "img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
         rows = list(zip(*(_array(file, name).tolist() for name in columns), strict=True))
         tables = [_array(file, name) for name in (f"boxes_{_SCALE}", "labels", "relationships", "predicates")]
-        images = [(item["image_id"], size_in(item)) for _, item, _ in json_stream.items(image_data)]
+        images = [
+            (item["image_id"], size_in(item), item.get("file_name"))
+            for _, item, _ in json_stream.items(image_data)
+        ]
         if len(images) != len(rows):
             images = [image for image in images if image[0] not in _CORRUPT_IMAGES]
         if len(images) != len(rows):
             remedy = "They are matched by position, so give the image_data.json that it was made from."
             raise UserError(f"it has {len(rows):,} images, and the image data {len(images):,}. {remedy}")
-    for index, ((image_id, size), (split, *spans)) in enumerate(zip(images, rows, strict=True)):
-        piece = Piece(image_id, f"{path}, row {index}", size)
+    for index, ((image_id, size, file_name), (split, *spans)) in enumerate(zip(images, rows, strict=True)):
+        piece = Piece(image_id, f"{path}, row {index}", size, file_name=file_name)
         with context.report.guard(piece.place, image_id):
             piece.split = {0: "train", 1: "val", 2: "test"}[split]
             boxes, classes = (_span(table, *spans[:2]) for table in tables[:2])
