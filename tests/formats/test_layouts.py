@@ -141,3 +141,15 @@ def test_the_real_visual_genome_files(real_data, tmp_path, join):
     first = scenes[0].relations[0]
     assert (scenes[0].labels[first.subject], scenes[0].labels[first.object]) == ("shade", "sidewalk")
     assert scenes[0].boxes[first.object].tolist() == [78, 308, 800, 598]
+
+
+def test_vg150_meets_captions_by_the_file_names_of_its_image_data(tmp_path, images, join):
+    inputs = files.vg150(tmp_path, images)
+    rows = [
+        {"image_id": n, "file_name": f"{n + 1}.jpg", "width": files.WIDTH, "height": files.HEIGHT}
+        for n in range(len(images))
+    ]
+    files.write(tmp_path / "image_data.json", rows)
+    (tmp_path / "captions.csv").write_text("image,caption\n1.jpg,the first\n")
+    (scene,) = (s for s in join(**inputs, captions=[tmp_path / "captions.csv"]) if s.captions)
+    assert scene.id == 0

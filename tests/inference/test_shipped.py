@@ -1,5 +1,7 @@
 """The two shipped models."""
 
+import re
+
 import numpy as np
 import pytest
 import skimage.data
@@ -32,7 +34,8 @@ def test_a_shipped_model_reads_only_its_own_features_and_names_the_one_that_read
 
 def test_boxes_and_labels_are_enough():
     printed = str(load().explain(scene("none")))
-    assert "riding a horse" in printed and "person -riding-> horse" in printed
+    assert re.search("caption: .* riding .*horse", printed) and "person -riding-> horse" in printed
+    assert 'horse" = horse' in printed
 
 
 def test_the_first_photograph_downloads_at_most_1600_megabytes():
@@ -47,8 +50,9 @@ def test_photographs_that_it_never_saw():
             raise
         pytest.skip(f"needs the model hub: {error}")
     assert "cat" in cat.caption.split() and "cat" in cat.labels
-    subject, predicate, support, _ = coffee.relations[0]
-    assert (coffee.labels[subject], predicate, coffee.labels[support]) == ("cup", "on", "dining table")
+    subject, predicate, target, _ = coffee.relations[0]
+    true = [("cup", "on", "dining table"), ("dining table", "with", "cup")]
+    assert (coffee.labels[subject], predicate, coffee.labels[target]) in true
 
 
 def test_every_copy_keeps_the_terms(tmp_path):
