@@ -52,7 +52,9 @@ class Sets:
         }
         self._held_out |= {scene.id for scene in self._coco if scene.split != "train"}
         self._seen, self._fair = {scene.id for scene in order[:photographs]} - self._held_out, set(fair)
-        self._detects = {scene.id for scene in order if scene.id in fair and len(scene.captions) >= 5}
+        self._detects: set[str | int] = {
+            scene.id for scene in order if scene.id in fair and len(scene.captions) >= 5
+        }
         self._detects.update([scene.id for scene in order if isinstance(scene.id, str)][:detected])
 
     def folder(self, name: str) -> Path:

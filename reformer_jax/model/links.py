@@ -80,7 +80,7 @@ def named_boxes(
 ) -> tuple[int, ...]:
     """The likeliest box and any of its label that are nearly as likely, unless even that is unlikely."""
     if labels:
-        probabilities = np.where(np.array(labels) == labels[probabilities.argmax()], probabilities, 0)
+        probabilities = np.where(np.array(labels) == labels[int(probabilities.argmax())], probabilities, 0)
     least = max(_AS_LIKELY * probabilities.max(initial=0), _POSSIBLE)
     return tuple(np.flatnonzero(probabilities >= least).tolist())
 
