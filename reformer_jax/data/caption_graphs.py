@@ -28,8 +28,8 @@ _OTHER_WORDS = dict(
     glasses: sunglasses; shirt: t-shirt""".split(";")  # noqa: SIM905
 )
 # A name is no more than a word in a longer one: a train station is not a train.
-_COMPOUND_ENDS = (
-    "station stop track tracks lot park room seat bowl box rack cart stand shop store slope lift feeder"
+_COMPOUND_ENDS = frozenset(
+    "station stop track tracks lot park room seat bowl box rack cart stand shop store slope lift feeder".split()  # noqa: SIM905
 )
 _PREPOSITIONS = (
     "on top of|in front of|next to|on|in|at|with|near|by|under|underneath|behind|beside|over|above|inside|"
@@ -40,6 +40,7 @@ _DETERMINERS = "a|an|the|some|his|her|their|its|two|three|four|five|several|many
 BREAKS = frozenset(
     f"{_PREPOSITIONS}|of|to|for|and|or|is|are|has|have|that|who|while|as".replace(" ", "|").split("|")
 )
+_DEMOTING = BREAKS - {"of", "is", "are"}  # "a group of men" and "there is a man" still act.
 _VERBS = dict(
     entry.split(":")
     for entry in """
@@ -103,7 +104,7 @@ def _mentions(caption: str, scene: Scene) -> list[_Mention]:
     found, end = [], len(words)
     while end:  # From the right, since a phrase's noun comes last.
         name = next((n for n in (" ".join(words[max(end - 2, 0) : end]), words[end - 1]) if n in named), None)
-        if name is None or (end < len(words) and words[end] in _COMPOUND_ENDS.split()):
+        if name is None or (end < len(words) and words[end] in _COMPOUND_ENDS):
             end -= 1
             continue
         start, boxes = _phrase_start(words, end - len(name.split())), named[name]
@@ -134,11 +135,7 @@ def _stated(caption: str, scene: Scene) -> Iterator[Relation]:
     """From the verb and preposition between neighbouring phrases."""
     mentions, labels = [mention.phrase for mention in _mentions(caption, scene)], scene.labels or ()
     # A phrase after a preposition is not who acts: "a man with a dog riding a bike".
-    leads = bool(mentions) and not BREAKS & {*caption[: mentions[0].start].lower().split()} - {
-        "of",
-        "is",
-        "are",
-    }
+    leads = bool(mentions) and _DEMOTING.isdisjoint(caption[: mentions[0].start].lower().split())
     for place, (before, target) in enumerate(itertools.pairwise(mentions)):
         between = _BETWEEN.fullmatch(caption[before.end : target.start].lower().lstrip(" ,"))
         if not between or not (between["verb"] or between["place"]):
