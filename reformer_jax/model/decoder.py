@@ -97,7 +97,8 @@ class Decoder(nnx.Module):
 
     def empty_cache(self, batch: int, slots: int) -> list[KeyValues]:
         shape = batch, self.config.heads, slots, self.config.width // self.config.heads
-        return [KeyValues(jnp.zeros(shape, self.dtype), jnp.zeros(shape, self.dtype)) for _ in self.layers]
+        empty = jnp.zeros(shape, self.layers[0].attention.query_key_value.dtype)
+        return [KeyValues(empty, empty) for _ in self.layers]
 
     def extend(
         self,

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 # The floor on sizes and offsets, which keeps every logarithm finite.
 _TINY = 1e-3
+FREQUENCIES = (100 * 1000 ** (-np.arange(8) / 8)).astype(np.float32)
 
 
 def _centres(boxes: Float[Array, "*shape 4"]) -> Float[Array, "*shape 2"]:
@@ -42,8 +43,7 @@ def displacements(
 
 def sinusoids(values: Float[Array, "*shape 4"]) -> Float[Array, "*shape 64"]:
     """Emb of ORT eq. 7: 32 sines, then 32 cosines, at eight frequencies a value."""
-    frequencies = (100 * 1000 ** (-np.arange(8) / 8)).astype(np.float32)
-    angles = (values[..., None] * frequencies).reshape(*values.shape[:-1], 32)
+    angles = (values[..., None] * FREQUENCIES).reshape(*values.shape[:-1], 32)
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
 
 

@@ -1,6 +1,7 @@
 """A CPU's stand-ins for stock operations. They change no equation, and docs/results.md has each one's gain."""
 
 import functools
+import math
 import operator
 import os
 from collections.abc import Callable
@@ -8,14 +9,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array, lax
-from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from reformer_jax.config import ModelConfig, code_in
 from reformer_jax.model.decoder import Decoder
-from reformer_jax.model.encoder import Encoder
+from reformer_jax.model.encoder import BoxWeights, Encoder
+from reformer_jax.model.geometry import FREQUENCIES
 from reformer_jax.model.layers import Residual
 
 Matmul = Callable[..., Array]  # Called as `lax.dot_general` is.
@@ -23,6 +25,8 @@ _FEW_ROWS = 128  # With more, a matmul no longer waits for its weights.
 _FEWEST_ROWS = 32  # Up to here it is quickest with the weights as its left operand.
 _VECTOR = 8  # Floats in a register.
 _CACHED_WEIGHTS = 2**17  # A smaller matrix is quick to read in any order.
+_SINE = np.polynomial.Chebyshev.interpolate(lambda turns: np.sin(math.tau * turns), 13, [-0.5, 0.5])
+_SINE_TERMS = _SINE.convert(kind=np.polynomial.Polynomial).coef[::-2].tolist()  # The odd ones, highest first.
 
 
 def cpu_compiler_options() -> dict[str, Any]:
@@ -39,10 +43,20 @@ def tune_for_cpu(network: nnx.Module, config: ModelConfig) -> None:
     has_stock_matmul = nnx.All(
         nnx.Any(nnx.Linear, Decoder), lambda _, layer: layer.dot_general is lax.dot_general
     )
+    # Between matmuls everything stays in float32, since a CPU has no other arithmetic in bfloat16.
+    network.set_attributes(
+        nnx.All(nnx.Linear, has_stock_matmul), dtype=jnp.float32, promote_dtype=_as_they_are
+    )
     network.set_attributes(has_stock_matmul, dot_general=dot_general)
     network.set_attributes(Residual, add=add_once)
+    if config.box_attention:
+        network.set_attributes(BoxWeights, sinusoids=sinusoids)
     if not code_in(config):  # A variant need not be a pure function of arrays.
         network.set_attributes(nnx.Any(Encoder, Decoder), run_layer=traced_once)
+
+
+def _as_they_are(arrays: tuple[Array | None, ...], **_: Any) -> tuple[Array | None, ...]:
+    return arrays
 
 
 def traced_once(layer: nnx.Module, *arguments: Any) -> Any:
@@ -102,18 +116,14 @@ def for_decoding(decoder: Decoder, rows: int) -> Decoder:
 
 
 def _thin_matmul(
-    weights: Float[Array, "outputs inputs"],
-    x: Float[Array, "*rows inputs"],
-    *_: Any,
-    preferred_element_type: DTypeLike | None = None,
-    **__: Any,
+    weights: Float[Array, "outputs inputs"], x: Float[Array, "*rows inputs"], *_: Any, **__: Any
 ) -> Float[Array, "*rows outputs"]:
-    rows = x.reshape(-1, x.shape[-1])
+    rows = x.reshape(-1, x.shape[-1]).astype(weights.dtype)
     if len(rows) > _FEWEST_ROWS:
-        return _dot(rows, weights, True, preferred_element_type).reshape(*x.shape[:-1], -1)
+        return _dot(rows, weights, True).reshape(*x.shape[:-1], -1)
     filling = -len(rows) % _VECTOR if len(rows) > _VECTOR // 2 else 0  # A whole vector beats most of one.
     padded = jnp.pad(rows, [(0, filling), (0, 0)])
-    product = lax.optimization_barrier(_dot(weights, padded, True, preferred_element_type))
+    product = lax.optimization_barrier(_dot(weights, padded, True))
     return product.T[: len(rows)].reshape(*x.shape[:-1], -1)
 
 
@@ -130,50 +140,52 @@ def add_once(x: Float[Array, "*shape"], y: Float[Array, "*shape"]) -> Float[Arra
     return _unfused(x + y)
 
 
+def sinusoids(values: Float[Array, "*shape 4"]) -> Float[Array, "*shape 64"]:
+    """As in `geometry`, by a polynomial. XLA's CPU compiler takes each sine by itself, which is ten times slower."""
+    turns = (values[..., None] * (FREQUENCIES / math.tau)).reshape(*values.shape[:-1], 32)
+    turns = jnp.tile(turns, 2) + np.repeat(np.float32([0, 0.25]), 32)
+    turns -= jnp.round(turns)
+    return turns * functools.reduce(lambda total, term: total * turns**2 + term, _SINE_TERMS)
+
+
 def dot_general(
     x: Float[Array, "*rows inputs"],
     kernel: Float[Array, "_ _"],
     axes: Any,
-    precision: Any = None,
-    preferred_element_type: DTypeLike | None = None,
     known: Float[Array, "*rows outputs"] | None = None,
     **_: Any,
 ) -> Float[Array, "*rows outputs"]:
     """x @ kernel or x @ kernel.T, with a gradient whose matmuls all reach the CPU's fast kernels.
 
-    Where the product is `known`, only the gradient is computed.
+    It multiplies in the kernel's type. Where the product is `known`, only the gradient is computed.
     """
     is_transposed = tuple(axes[0][1]) == (1,)
     x_rows, known_rows = jax.tree.map(lambda array: array.reshape(-1, array.shape[-1]), (x, known))
-    rows = _matmul(is_transposed, preferred_element_type, x_rows, kernel, known_rows)
+    rows = _matmul(is_transposed, x_rows.astype(jnp.float32), kernel, known_rows)
     return rows.reshape(*x.shape[:-1], -1)
 
 
-def _dot(left: Array, right: Array, transposed: bool, result: DTypeLike | None = None) -> Array:
-    return lax.dot_general(left, right, (((1,), (int(transposed),)), ((), ())), None, result)
+def _dot(left: Array, right: Array, transposed: bool) -> Array:
+    """Only a float32 result gets the processor's bfloat16 instructions."""
+    return lax.dot_general(left, right, (((1,), (int(transposed),)), ((), ())), None, jnp.float32)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _matmul(
-    transposed: bool, result: DTypeLike | None, x: Array, kernel: Array, known: Array | None
-) -> Array:
-    return _dot(x, kernel, transposed, result) if known is None else known
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _matmul(transposed: bool, x: Array, kernel: Array, known: Array | None) -> Array:
+    return _dot(x.astype(kernel.dtype), kernel, transposed) if known is None else known
 
 
-def _forward(
-    transposed: bool, result: DTypeLike | None, x: Array, kernel: Array, known: Array | None
-) -> tuple[Array, Any]:
-    x = lax.optimization_barrier(x)
-    return _matmul(transposed, result, x, kernel, known), (x, kernel)
+def _forward(transposed: bool, x: Array, kernel: Array, known: Array | None) -> tuple[Array, Any]:
+    x = lax.optimization_barrier(x.astype(kernel.dtype))
+    return _matmul(transposed, x, kernel, known), (x, kernel)
 
 
-def _backward(
-    transposed: bool, _: DTypeLike | None, saved: Any, gradient: Array
-) -> tuple[Array, Array, None]:
+def _backward(transposed: bool, saved: Any, gradient: Array) -> tuple[Array, Array, None]:
     x, kernel = saved
     gradient = lax.optimization_barrier(gradient.astype(x.dtype))
-    # The fast kernels take a transposed right operand, but not a left one.
-    of_kernel = lax.optimization_barrier(_dot(lax.optimization_barrier(x.T), gradient, False))
+    # The fast kernels take a transposed right operand, but not a left one. Flat, it has only one layout.
+    columns = lax.optimization_barrier(x.T.ravel()).reshape(x.T.shape)
+    of_kernel = lax.optimization_barrier(_dot(columns, gradient, False)).astype(x.dtype)
     return _dot(gradient, kernel, not transposed), of_kernel.T if transposed else of_kernel, None
 
 

@@ -54,7 +54,7 @@ def caption_loss(
     if smoothing:
         elsewhere = smoothing / (logits.shape[-1] - 1)
         entropy = -(1 - smoothing) * np.log(1 - smoothing) - smoothing * np.log(elsewhere)
-        on_others = jax.nn.log_softmax(logits).sum(axis=-1) - on_target
+        on_others = logits.sum(axis=-1) - logits.shape[-1] * jax.nn.logsumexp(logits, axis=-1) - on_target
         losses = -(1 - smoothing) * on_target - elsewhere * on_others - entropy
     return jnp.where(captions.mask, losses, 0).sum()
 
