@@ -160,7 +160,7 @@ class Config:
     steps_per_dispatch: int = _within(1, 1, 1000)
     init_from: str = ""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    beam_size: int = _within(3, 1, WIDEST_BEAM)
+    beam_size: int = _within(3, 0, WIDEST_BEAM)
     min_confidence: float = _within(0.0, 0, 1)
     report_split: str = "test"
     relation_weight: float = _within(0.1, 0)

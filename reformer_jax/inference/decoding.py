@@ -8,6 +8,8 @@ from typing import Any, TypedDict
 from reformer_jax.config import WIDEST_BEAM
 from reformer_jax.errors import UserError
 
+_PLAIN_BEAM = 3  # For a model that has no beam of its own.
+
 
 def _choice(default: Any, low: float, high: float, placeholder: str, summary: str, **options: Any) -> Any:
     """With what its check and its flag need."""
@@ -61,7 +63,11 @@ class Decoding:
 
     def hypotheses(self, own_beam: int) -> int:
         """How many captions of an image are in the making at once."""
-        return self.samples or self.beam or max(own_beam, self.n_best)
+        return self.samples or self.beam or max(own_beam or _PLAIN_BEAM, self.n_best)
+
+    def is_by_consensus(self, own_beam: int) -> bool:
+        """A model may choose so, unless it is asked for a particular search."""
+        return not (own_beam or self.beam or self.n_best or self.samples or self.length_penalty)
 
     def images_at_once(self, batch_size: int, own_beam: int) -> int:
         """Fewer than `batch_size` with so many hypotheses that they might not fit in memory."""

@@ -20,6 +20,7 @@ from reformer_jax.model.attention import Memory
 from reformer_jax.model.card import Card
 from reformer_jax.model.decoder import Decoder
 from reformer_jax.model.decoding.beam import beam_search
+from reformer_jax.model.decoding.consensus import CANDIDATES, consensus
 from reformer_jax.model.decoding.prefixes import Candidates, Rules, mixed
 from reformer_jax.model.decoding.sampling import sample
 from reformer_jax.model.encoder import Encoded
@@ -172,11 +173,15 @@ class Describe:
         rules = Rules(
             count == 1 and not (how.samples or repeatable or steering), repeatable, how.no_repeat_ngram
         )
+        if is_by_consensus := how.is_by_consensus(self.card.beam_size) and not steering:
+            count = CANDIDATES
         rows, speakers = len(seeds) * count * (1 if table is None else table.shape[1]), []
         for (network, encoded), (decoder, memory) in zip(readings, _speakers(readings), strict=True):
             if steering and hasattr(network, "link_head"):
                 memory = memory._replace(cue=network.link_head.cue(encoded, steering.about[:, None]))
             speakers.append((for_decoding(decoder, rows), memory))
+        if is_by_consensus:
+            return consensus(speakers, rules)
         if not how.samples:
             return beam_search(speakers, count, rules, max(how.n_best, 1), how.length_penalty, table)
         tokens, scores = sample(speakers, seeds, count, rules, how.temperature, how.top_p)[0]

@@ -41,6 +41,7 @@ class Card:
         words: In id order, from `FIRST_WORD` on. `labels` and `predicates` likewise.
         feature_source: The extractor of its features, when that is known.
         max_regions: An image with more is described from that many.
+        beam_size: 0 chooses a caption by consensus.
         outputs: Which of "captions", "relations", "labels" and "phrases" it was trained to predict.
         names: Other spellings of its labels and predicates, from `data.names`.
         min_confidence: What a relation needs to be printed or drawn.
@@ -55,7 +56,7 @@ class Card:
     feature_dim: int = dataclasses.field(default=0, metadata={"range": (0, math.inf)})
     feature_source: str | None = None
     max_regions: int = dataclasses.field(default=100, metadata={"range": (1, math.inf)})
-    beam_size: int = dataclasses.field(default=3, metadata={"range": (1, math.inf)})
+    beam_size: int = dataclasses.field(default=3, metadata={"range": (0, math.inf)})
     outputs: tuple[str, ...] = ()
     names: tuple[Renaming, ...] = ()
     min_confidence: float = dataclasses.field(default=0.0, metadata={"range": (0, 1)})
