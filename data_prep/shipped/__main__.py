@@ -6,20 +6,39 @@ python -m data_prep.shipped DATA SYDNEY WORK
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import reformer_jax
 from data_prep import recipe
-from data_prep.shipped.sets import NAMES, Sets
-from reformer_jax.inference.folder import load_model, save_model
+from data_prep.shipped.photographs import Photographs
+from data_prep.shipped.sets import NAMES, Extent, Sets
+from reformer_jax.inference.folder import CARD_FILE, load_model, save_model
 
-# How often an epoch shows each image of a set.
-CAPTIONS = {"fair": 2.5, "biased": 1.0, "flickr": 0.6, "layouts": 0.3}
+
+class Round(NamedTuple):
+    """Each goes on from the model of the last. `captions` has how often an epoch shows each image of a set."""
+
+    extent: Extent
+    captions: dict[str, float]
+    settings: dict[str, Any]
+
+
+ROUNDS = [
+    Round(
+        Extent(flickr=6000, related=4828, others=10_330, detected=500, lends=False),
+        {"fair": 2.5, "biased": 1.0, "flickr": 0.6, "layouts": 0.3},
+        {"captions.steps": 2700, "captions.learning_rate": 8e-4},
+    ),
+    Round(
+        Extent(flickr=2500, related=1000, others=0, detected=1000, lends=True),
+        {"fair": 2.5, "biased": 1.6, "flickr": 2.0, "layouts": 0.3},
+        {"captions.steps": 2200, "captions.learning_rate": 6e-4, "data.max_regions": 20},
+    ),
+]
 GRAPHS = {"vrd": 2.0, "genome": 0.5, "verbs": 1.5, "places": 0.7, "entities": 0.9, "parsed": 1.3}
 SETTINGS: dict[str, Any] = {
-    "init_from": "coco-6k",
     "model.max_words": 20,
     "model.feature_dropout": 0.2,
     "data.names": str(NAMES),
@@ -33,39 +52,41 @@ SETTINGS: dict[str, Any] = {
     "phrase_weight": 1.5,
     "relations.steps": 0,
     "captions.batch_size": 64,
-    "captions.steps": 2700,
-    "captions.learning_rate": 8e-4,
     "captions.warmup_steps": 100,
     "captions.weight_decay": 0.1,
     "captions.label_smoothing": 0.1,
     "captions.validate_every": 1350,
     "scst.steps": 0,
-    "checkpoint_every": 450,
+    "checkpoint_every": 500,
     "report_split": "none",
 }
-DECODING = {"beam_size": 3, "min_confidence": 0.4}  # Chosen on the validation photographs.
+DECODING = {"beam_size": 0, "repeatable_words": 0, "max_regions": 32, "min_confidence": 0.4}
 
 _parser = argparse.ArgumentParser(description=__doc__)
 _parser.add_argument("data", type=Path, help="the folder of annotations and photographs")
 _parser.add_argument("sydney", type=Path, help="the clone with COCO's other photographs")
 _parser.add_argument("work", type=Path, help="for the cache, the packed sets and the run")
-_parser.add_argument("--photographs", type=int, default=27_000, help="how many to train on, of 47,210")
-_parser.add_argument(
-    "--detected", type=int, default=500, help="how many of Flickr's 6,000 the detectors read"
-)
 
 
 @recipe.command(_parser)
 def main(args: argparse.Namespace) -> None:
-    sets = Sets(args.data, args.sydney, args.work, args.photographs, args.detected)
-    mixtures = {
-        f"data.{role}": ",".join(f"{sets.folder(name)}@{weight}" for name, weight in weights.items())
-        for role, weights in (("captions", CAPTIONS), ("graphs", GRAPHS))
-    }
-    reformer_jax.train(reformer_jax.load_config("joint:small", SETTINGS | mixtures), args.work / "run")
-    card, weights = load_model(args.work / "run")
-    halves = {name: array.astype(np.float16) for name, array in weights.items()}
-    save_model(args.work / "model", card.replace(**DECODING), halves)
+    photographs, start = Photographs(args.work), "coco-6k"
+    for number, (extent, captions, settings) in enumerate(ROUNDS, 1):
+        folder = args.work / f"round-{number}"
+        if not (folder / "model" / CARD_FILE).exists():
+            sets = Sets(args.data, args.sydney, photographs, folder / "sets", extent)
+            mixtures = {
+                f"data.{role}": ",".join(f"{sets.folder(name)}@{weight}" for name, weight in weights.items())
+                for role, weights in (("captions", captions), ("graphs", GRAPHS))
+            }
+            config = reformer_jax.load_config(
+                "joint:small", SETTINGS | settings | mixtures | {"init_from": start}
+            )
+            reformer_jax.train(config, folder / "run")
+            card, weights = load_model(folder / "run")
+            halves = {name: array.astype(np.float16) for name, array in weights.items()}
+            save_model(folder / "model", card.replace(**DECODING), halves)
+        start = str(folder / "model")
 
 
 if __name__ == "__main__":

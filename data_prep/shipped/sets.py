@@ -1,19 +1,21 @@
 """The packed data sets that the shipped model is trained and validated on."""
 
 import collections
+import functools
 import gzip
 import json
 import logging
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from data_prep import vrd
 from data_prep.shipped import generated
 from data_prep.shipped.photographs import Photographs
+from data_prep.shipped.surroundings import Surroundings
 from reformer_jax import read_scenes
 from reformer_jax.data.caption_graphs import with_graph, with_phrases
 from reformer_jax.data.writing import write_dataset
@@ -28,11 +30,21 @@ _LEAST_TRIPLES, _LEAST_BOXES = 25, 40
 _logger = logging.getLogger("reformer_jax")
 
 
-class Sets:
-    """SigLIP reads that many `photographs`. The detectors read the best of COCO's, and `detected` of Flickr's."""
+class Extent(NamedTuple):
+    """What is read besides the 5,842 photographs of COCO that are a fair sample or have several captions."""
 
-    def __init__(self, data: Path, sydney: Path, work: Path, photographs: int, detected: int) -> None:
-        self._data, self._folder, self._photographs = data, work / "sets", Photographs(work)
+    flickr: int  # Of 6,000.
+    related: int  # Of the 4,828 that have a true graph.
+    others: int  # Of 30,540.
+    detected: int  # Of Flickr's. The detectors also read the fair ones with five captions.
+    lends: bool  # Whether the rest borrow `Surroundings` from those.
+
+
+class Sets:
+    def __init__(
+        self, data: Path, sydney: Path, photographs: Photographs, folder: Path, extent: Extent
+    ) -> None:
+        self._data, self._folder, self._photographs, self._lends = data, folder, photographs, extent.lends
         self._coco, self._flickr = self._read("coco/photographed"), self._read("graphs/flickr8k_entities")
         ids = map(int, (data / "coco/sydney_ids.txt").read_text().split())
         self._paths: dict[str | int, Path] = {id_: sydney / f"data/{n}.jpg" for n, id_ in enumerate(ids)}
@@ -40,22 +52,23 @@ class Sets:
         self._paths |= fair | {scene.id: data / "flickr8k/images" / str(scene.id) for scene in self._flickr}
         self._renamed = {(kind, old): new for kind, old, new in read_names(str(NAMES))}
 
-        # Any beginning of this order is a good sample: the scarce kinds come first, and the rest at random.
         graphs = [row for name in _GRAPHS for row in self._rows(name)]
         in_graphs = {row["id"] for row in graphs}
-        order = [scene for scene in self._coco + self._flickr if scene.split == "train"]
-        order.sort(key=lambda scene: zlib.crc32(str(scene.id).encode()))
-        order.sort(key=lambda s: s.id not in fair and len(s.captions) == 1 and s.id not in in_graphs)
+        kinds = collections.defaultdict(list)
+        for scene in sorted(self._coco + self._flickr, key=_seed):  # So any beginning is a good sample.
+            if scene.split == "train":
+                kind = "related" if scene.id in in_graphs else "others"
+                kind = "scarce" if scene.id in fair or len(scene.captions) > 1 else kind
+                kinds["flickr" if isinstance(scene.id, str) else kind].append(scene)
         # What any of the sets holds out enters none. That includes VRD's own, on COCO's photographs.
         self._held_out = {
             row["id"] for row in graphs if {row["split"], row.get("source_split")} & {"val", "test"}
         }
         self._held_out |= {scene.id for scene in self._coco if scene.split != "train"}
-        self._seen, self._fair = {scene.id for scene in order[:photographs]} - self._held_out, set(fair)
-        self._detects: set[str | int] = {
-            scene.id for scene in order if scene.id in fair and len(scene.captions) >= 5
-        }
-        self._detects.update([scene.id for scene in order if isinstance(scene.id, str)][:detected])
+        seen = (scene.id for kind, own in kinds.items() for scene in own[: getattr(extent, kind, None)])
+        self._seen, self._fair = set(seen) - self._held_out, set(fair)
+        self._detects = {scene.id for scene in kinds["flickr"][: extent.detected]}
+        self._detects |= {s.id for s in kinds["scarce"] if s.id in fair and len(s.captions) >= 5}
 
     def folder(self, name: str) -> Path:
         """Packs the set, unless that is done."""
@@ -88,7 +101,7 @@ class Sets:
         generator = generated.Generator(real, words, generated.word_vectors(self._photographs.siglip, words))
         for scene in layouts:
             if scene.id not in self._seen:
-                yield generator.with_features(_as_if_detected(with_phrases(scene)), _random(scene))
+                yield generator.with_features(self._as_if_read(scene), _random(scene))
 
     def parsed(self) -> Iterator[Scene]:
         """The graphs that the captions of COCO's photographs state."""
@@ -137,7 +150,17 @@ class Sets:
                     detected if scene.phrases else with_phrases(detected.replace(truth=None))
                 )
             else:
-                yield self._featured(_as_if_detected(with_phrases(scene.replace(relations=None))))
+                yield self._featured(self._as_if_read(scene.replace(relations=None)))
+
+    def _as_if_read(self, scene: Scene) -> Scene:
+        if self._lends:
+            scene = self._surroundings.added_to(scene, _random(scene, "surroundings"))
+        return _as_if_detected(with_phrases(scene), most=14 if self._lends else 10)
+
+    @functools.cached_property
+    def _surroundings(self) -> Surroundings:
+        lenders = self._detects & self._seen
+        return Surroundings([self._as_trained(s, True) for s in self._coco + self._flickr if s.id in lenders])
 
     def _as_trained(self, scene: Scene, detects: bool) -> Scene:
         if not detects:
@@ -167,8 +190,12 @@ class Sets:
         ]
 
 
-def _random(scene: Scene) -> np.random.Generator:
-    return np.random.default_rng(zlib.crc32(str(scene.id).encode()))
+def _seed(scene: Scene, purpose: str = "") -> int:
+    return zlib.crc32(f"{scene.id}{purpose}".encode())
+
+
+def _random(scene: Scene, purpose: str = "") -> np.random.Generator:
+    return np.random.default_rng(_seed(scene, purpose))
 
 
 def _beside(scene: Scene, **detections: Sequence) -> Scene:
@@ -176,7 +203,7 @@ def _beside(scene: Scene, **detections: Sequence) -> Scene:
     return scene.replace(**detections, relations=None, truth=truth)
 
 
-def _as_if_detected(scene: Scene, keeps: Iterable[int] = ()) -> Scene:
+def _as_if_detected(scene: Scene, keeps: Iterable[int] = (), most: int = 10) -> Scene:
     """True boxes as the detectors would give them: a little off, the small ones often missed, and few of a kind."""
     random, labels = _random(scene), np.array(scene.labels or (), str)
     sizes = scene.boxes[:, 2:] - scene.boxes[:, :2]
@@ -186,7 +213,7 @@ def _as_if_detected(scene: Scene, keeps: Iterable[int] = ()) -> Scene:
     )
     is_found = is_found & np.isin(labels, list(_DETECTABLE)) | np.isin(np.arange(len(areas)), list(keeps))
     found = [box for box in np.argsort(-areas, kind="stable") if is_found[box]]
-    found = [box for n, box in enumerate(found) if (labels[found[:n]] == labels[box]).sum() < 6][:10]
+    found = [box for n, box in enumerate(found) if (labels[found[:n]] == labels[box]).sum() < 6][:most]
     boxes = scene.boxes + np.tile(sizes, 2) * random.normal(0, 0.03, scene.boxes.shape)
     boxes = boxes.clip(0, [scene.width, scene.height] * 2)
     return _beside(scene, boxes=boxes[found].tolist(), labels=labels[found].tolist())

@@ -53,7 +53,7 @@ _BETWEEN = re.compile(
     rf"(?P<and>and |while )?(?:(?:that|who|is|are) )*(?:(?P<verb>\w\w+ing|{'|'.join(_VERBS)}) )?"
     rf"(?:(?P<place>{_PREPOSITIONS}) )?"
 )
-_WORN = frozenset(("shirt", "shorts", "jacket", "pants", "hat", "glasses", "helmet", "tie", "shoe", "glove"))
+WORN = frozenset(("shirt", "shorts", "jacket", "pants", "hat", "glasses", "helmet", "tie", "shoe", "glove"))
 _APART = re.compile("next to|near|by|beside|behind|in front of|above|over|looking|watching|flying|throwing")
 _DOMINANT = 4  # A caption does not mean a box that is this many times smaller than another of its name.
 
@@ -141,7 +141,7 @@ def _stated(caption: str, scene: Scene) -> Iterator[Relation]:
         if not between or not (between["verb"] or between["place"]):
             continue
         verb, preposition = _VERBS.get(between["verb"], between["verb"]), between["place"]
-        follows_clothes = name_key(labels[before.boxes[0]]) in _WORN
+        follows_clothes = name_key(labels[before.boxes[0]]) in WORN
         if verb or between["and"] or follows_clothes:
             if not leads or (place > 1 and not follows_clothes):
                 continue
@@ -149,7 +149,7 @@ def _stated(caption: str, scene: Scene) -> Iterator[Relation]:
         elif place or not leads:  # "on" in "a man holding a cat on a bed" may be of either.
             continue
         predicate = " ".join(filter(None, (verb, preposition)))
-        if predicate in ("in", "with") and name_key(labels[target.boxes[0]]) in _WORN:
+        if predicate in ("in", "with") and name_key(labels[target.boxes[0]]) in WORN:
             predicate = "wearing"
         if predicate != "from" and (pair := _pair(scene, before, target, predicate)):
             yield Relation(pair[0], predicate, pair[1])
