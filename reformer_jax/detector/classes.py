@@ -14,18 +14,21 @@ COCO = (
     "potted plant, bed, dining table, toilet, tv, laptop, mouse, remote, keyboard, cell phone, microwave, "
     "oven, toaster, sink, refrigerator, book, clock, vase, scissors, teddy bear, hair drier, toothbrush"
 )
-# OWL-ViT's scores are low, and differ by class. These are the least that were mostly right on 90 validation
-# photographs of COCO, model-judged. Classes that were often wrong at any score, such as "door", are not here.
+# OWL-ViT's scores are low, and differ by class. These are the least that were mostly right on validation
+# photographs, model-judged. Classes that were often wrong at any score, such as "door", are not here.
 # Nor is "floor": its box lies behind a whole room, and so everything seems to be on it.
 OWL_VIT_FLOOR = 0.1
 BEYOND_COCO = {
-    **dict.fromkeys(["grass", "road"], 0.06),
-    **dict.fromkeys(["sand", "sky", "fence", "train track"], 0.08),
-    **dict.fromkeys(["field", "snow", "water", "window", "shirt", "shorts"], 0.1),
-    **dict.fromkeys(["jacket", "pants", "hat", "glasses"], 0.12),
-    **dict.fromkeys(["helmet", "sign", "pillow"], 0.14),
-    **dict.fromkeys(["wheel", "plate", "lamp", "cabinet", "counter", "shelf", "tree"], 0.2),
-    **dict.fromkeys(["shoe", "glove", "desk", "building"], 0.25),
+    **dict.fromkeys(["grass", "road", "shirt"], 0.045),
+    **dict.fromkeys(["field", "water", "path"], 0.05),
+    **dict.fromkeys(["sand", "sky", "fence", "snow", "sidewalk"], 0.06),
+    **dict.fromkeys(["hat", "rock", "train track"], 0.075),
+    **dict.fromkeys(["jacket", "sign", "mountain"], 0.09),
+    **dict.fromkeys(["window", "shorts", "glasses"], 0.1),
+    **dict.fromkeys(["pants", "helmet", "pillow"], 0.13),
+    **dict.fromkeys(["plate", "tree", "building"], 0.17),
+    **dict.fromkeys(["wheel", "lamp", "cabinet", "counter", "shelf"], 0.2),
+    **dict.fromkeys(["shoe", "glove", "desk"], 0.25),
 }
 
 
