@@ -55,6 +55,9 @@ _BETWEEN = re.compile(
 )
 WORN = frozenset(("shirt", "shorts", "jacket", "pants", "hat", "glasses", "helmet", "tie", "shoe", "glove"))
 _APART = re.compile("next to|near|by|beside|behind|in front of|above|over|looking|watching|flying|throwing")
+_MANY = frozenset(
+    ("people", "men", "women", "children", "cattle", "group", "crowd", "couple", "family", "team")
+)
 _DOMINANT = 4  # A caption does not mean a box that is this many times smaller than another of its name.
 
 
@@ -69,6 +72,17 @@ def spellings(label: str) -> tuple[str, ...]:
     names = [name_key(label), *_OTHER_WORDS.get(name_key(label), "").split()]
     plurals = [re.sub("(?<=[^aeiou])y$", "ie", re.sub("(s|x|ch|sh)$", r"\1e", name)) + "s" for name in names]
     return (*names, *plurals)
+
+
+def names_one(phrase: str) -> bool:
+    """Whether an English phrase surely means a single thing.
+
+    >>> [names_one(each) for each in ("A red dress", "the dog", "a group of men", "the dogs", "sheep", "ein Hund")]
+    [True, True, False, False, False, False]
+    """
+    words = phrase.lower().split()
+    is_single = re.fullmatch(r"(an?|one|another|the|his|her) .*([^s]|ss)", " ".join(words))
+    return bool(is_single) and _MANY.isdisjoint(words)
 
 
 def with_phrases(scene: Scene) -> Scene:
@@ -108,7 +122,7 @@ def _mentions(caption: str, scene: Scene) -> list[_Mention]:
             end -= 1
             continue
         start, boxes = _phrase_start(words, end - len(name.split())), named[name]
-        is_plural = name in ("people", "men", "women", "children", "cattle") or (
+        is_plural = name in _MANY or (
             name.endswith("s") and name != name_key(scene.labels[boxes[0]])  # type: ignore[index]
         )
         boxes = [box for box in boxes if _DOMINANT * sizes[box] >= sizes[boxes[0]]]

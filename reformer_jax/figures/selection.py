@@ -17,6 +17,7 @@ _MAX_ALIKE = 2  # Relations that read the same, such as "person next to person".
 # Scales differ between detectors and between models, so both floors are shares of an image's best.
 _BOX_FLOOR, _RELATION_FLOOR = 0.6, 0.2
 _IF_NAMED = 0.3  # The caption vouches for a relation between boxes that it names, so that needs less.
+_IF_ALONE = 0.1  # Most true relations go unannotated, so even an unlikely best one is usually true.
 _SAME_PLACE, _SAME_THING, _PART = 0.85, 0.6, 0.3  # Intersection over union.
 
 
@@ -44,6 +45,7 @@ def shown_relations(
     """A prediction's `graph`: any `asked_for`, likely ones between boxes that the caption names, then others.
 
     Only when the confident boxes have no relation is the whole image let in, and after it doubtful boxes.
+    Failing those too, it is the one best relation.
     """
     named, is_heap, distinct = _named(scene), _heaps(scene), _distinct_boxes(scene)
 
@@ -63,7 +65,7 @@ def shown_relations(
         best = max((r.probability or 0 for r in among(boxes, 0)), default=0)
         if shown := _with_room(scene, first + among(boxes, max(min_confidence, _RELATION_FLOOR * best))):
             return shown
-    return ()
+    return _with_room(scene, among(distinct, _IF_ALONE * min_confidence)[:1])
 
 
 def choose(scene: Scene) -> tuple[list[int], tuple[Relation, ...]]:

@@ -273,8 +273,9 @@ class Evaluation:
             rows, first_slot, offered = [], 0, shown.boxes[~is_view(shown)].tolist()
             for caption, linked in _linked_captions(true):
                 starts = [word.start for word in card.caption_words(caption)]
-                for _, end, meant in linked:
-                    found = linked_boxes(shown, card, answer.boxes[first_slot + bisect_left(starts, end)])
+                for begin, end, meant in linked:
+                    of_last_word = answer.boxes[first_slot + bisect_left(starts, end)]
+                    found = linked_boxes(shown, card, caption[begin:end], of_last_word)
                     rows.append(
                         (shown.boxes[[*found]].tolist(), true.annotated.boxes[[*meant]].tolist(), offered)
                     )

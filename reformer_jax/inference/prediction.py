@@ -1,5 +1,6 @@
 """From scenes to predicted scenes."""
 
+import dataclasses
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -9,9 +10,10 @@ from jaxtyping import Float, Int
 
 from reformer_jax.boxes import VIEW_LABEL, is_view, whole_image_box
 from reformer_jax.config import WIDEST_BEAM
+from reformer_jax.data.caption_graphs import names_one
 from reformer_jax.data.regions import kept_boxes, object_mask
 from reformer_jax.errors import UserError
-from reformer_jax.inference.decoding import Decoding
+from reformer_jax.inference.decoding import Choices, Decoding
 from reformer_jax.inference.input_checks import check_true_boxes, require_output, shows_nothing
 from reformer_jax.inference.predictor import Predictor, Shape
 from reformer_jax.inference.questions import Describe, GraphAnswer, Ranked, Steering
@@ -24,6 +26,7 @@ from reformer_jax.scene import Phrase, Relation, Scene
 
 # Everything is "on" the whole image, which says nothing. With a doubtful box's score, those rank low.
 _WHOLE_IMAGE_SCORE = 0.25
+_STEERED_SEARCH: Choices = {"beam": 8, "length_penalty": 0.6}
 
 
 def question_of(
@@ -58,7 +61,10 @@ def steered(
     predictor: Predictor, scene: Scene, decoding: Decoding, about: Sequence[Box], stating: Sequence[Any]
 ) -> Scene:
     """A prediction whose caption names the boxes of `about`. Its `graph` is `stating`, which the caption says."""
-    card, question = predictor.card, question_of(predictor, decoding)
+    card = predictor.card
+    if decoding.is_by_consensus(card.beam_size):  # That would give the plain caption, with the name stuck on.
+        decoding = dataclasses.replace(decoding, **_STEERED_SEARCH)
+    question = question_of(predictor, decoding)
     ((_, shape),) = predictor.batches([scene], 1)
     named = scene
     if _needs_labels(scene, card):
@@ -144,21 +150,22 @@ def linked_phrases(scene: Scene, card: Card, caption: str, links: Any) -> list[P
     """The phrases that name boxes, from the answer of `questions.links` for this caption."""
     words = card.caption_words(caption)
     # A word is read by the token after the one that chose it.
-    phrases = (
-        Phrase(
-            words[span.start].start,
-            words[span.stop - 1].end,
-            linked_boxes(scene, card, links.boxes[span.stop]),
-        )
-        for span in phrase_spans(links.lengths[1 : len(words) + 1])
-    )
-    return [phrase for phrase in phrases if phrase.boxes]
+    phrases = []
+    for span in phrase_spans(links.lengths[1 : len(words) + 1]):
+        start, end = words[span.start].start, words[span.stop - 1].end
+        if boxes := linked_boxes(scene, card, caption[start:end], links.boxes[span.stop]):
+            phrases.append(Phrase(start, end, boxes))
+    return phrases
 
 
-def linked_boxes(scene: Scene, card: Card, probabilities: Float[np.ndarray, " regions"]) -> tuple[int, ...]:
+def linked_boxes(
+    scene: Scene, card: Card, phrase: str, probabilities: Float[np.ndarray, " regions"]
+) -> tuple[int, ...]:
     kept = kept_boxes(scene, card.max_regions)
     labels = scene.labels and [scene.labels[box] for box in kept]
-    regions = named_boxes(np.where(is_view(scene)[kept], 0, probabilities[: len(kept)]), labels)
+    regions = named_boxes(
+        np.where(is_view(scene)[kept], 0, probabilities[: len(kept)]), labels, names_one(phrase)
+    )
     return tuple(kept[list(regions)].tolist())
 
 

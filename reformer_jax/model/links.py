@@ -16,7 +16,7 @@ from reformer_jax.model.inputs import PackedCaptions
 from reformer_jax.model.layers import FeedForward, layer_norm, linear
 
 LONGEST_PHRASE = 8  # Words. A longer one is known by its end.
-_POSSIBLE, _AS_LIKELY = 0.3, 0.5  # Chosen on Flickr8k's validation photographs.
+_POSSIBLE, _AS_LIKELY = 0.3, 0.3  # Chosen on Flickr8k's validation photographs.
 
 
 class Links(NamedTuple):
@@ -76,13 +76,15 @@ def phrase_spans(lengths: Float[np.ndarray, "words lengths"]) -> list[range]:
 
 
 def named_boxes(
-    probabilities: Float[np.ndarray, " boxes"], labels: Sequence[str] | None = None
+    probabilities: Float[np.ndarray, " boxes"], labels: Sequence[str] | None = None, is_one: bool = False
 ) -> tuple[int, ...]:
-    """The likeliest box and any of its label that are nearly as likely, unless even that is unlikely."""
+    """The likeliest box and any of its label that are nearly as likely, unless all together are unlikely."""
     if labels:
         probabilities = np.where(np.array(labels) == labels[int(probabilities.argmax())], probabilities, 0)
-    least = max(_AS_LIKELY * probabilities.max(initial=0), _POSSIBLE)
-    return tuple(np.flatnonzero(probabilities >= least).tolist())
+    likely = np.flatnonzero(probabilities >= _AS_LIKELY * probabilities.max(initial=0))
+    if probabilities[likely].sum() < _POSSIBLE:
+        return ()
+    return (int(probabilities.argmax()),) if is_one else tuple(likely.tolist())
 
 
 def _described(encoded: Encoded) -> Float[Array, "batch regions double_width"]:

@@ -138,10 +138,18 @@ def test_views_heaps_and_doubtful_relations_are_not_shown():
 def test_a_relation_between_named_boxes_needs_less_confidence(probability, shown):
     boxes = [[20, 0, 40, 50], [0, 30, 70, 90], [80, 0, 90, 30]]
     regions = {"boxes": boxes, "labels": ["person", "horse", "person"]}
-    relations = [(rider, "riding", 1, probability) for rider in (0, 2)]
+    relations = [(2, "near", 0, 0.6), *((rider, "riding", 1, probability) for rider in (0, 2))]
     said = {"caption": "a man on a horse", "caption_phrases": [(0, 5, [0]), (9, 16, [1])]}
     scene = Scene(id=1, width=99, height=99, relations=relations, **regions, **said)
-    assert [relation.subject for relation in shown_relations(scene, 0.5)] == shown
+    assert [r.subject for r in shown_relations(scene, 0.5) if r.predicate == "riding"] == shown
+
+
+@pytest.mark.parametrize(("probability", "count"), [(0.04, 0), (0.06, 1), (0.49, 1), (0.5, 2)])
+def test_without_a_likely_relation_the_best_one_is_shown_unless_it_is_remote(probability, count):
+    boxes = [[20, 0, 40, 50], [0, 30, 70, 90], [80, 0, 90, 30]]
+    relations = [(box, "near", 1, probability) for box in (0, 2)]
+    scene = Scene(id=1, width=99, height=99, boxes=boxes, relations=relations)
+    assert shown_relations(scene, 0.5) == scene.relations[:count]
 
 
 def test_relations_between_named_boxes_come_first_and_a_named_box_is_never_doubtful(rider):

@@ -9,6 +9,7 @@ import reformer_jax
 from reformer_jax import Model, Scene, UserError
 from reformer_jax.boxes import iou, with_views
 from reformer_jax.cli import main
+from reformer_jax.data.caption_graphs import names_one
 from reformer_jax.inference.evaluation import Evaluation
 from reformer_jax.inference.folder import Trained
 from reformer_jax.model.links import named_boxes, phrase_spans
@@ -65,8 +66,9 @@ def test_phrases_are_the_head_s_and_point_into_the_caption_as_given(model, head)
     places = [(0, 1), (3, 6), (6, 8), (9, 10), (10, 13), (13, 14), (17, 23)]
     lengths, boxes = head(scene(), [2, 4, 8, 9, 3, 10, 6])
     expected = [
-        (places[s[0]][0], places[s[-1]][1], named_boxes(boxes[s[-1]], scene().labels))
+        (start, end, named_boxes(boxes[s[-1]], scene().labels, names_one(CAPTION[start:end])))
         for s in phrase_spans(lengths)
+        for start, end in [(places[s[0]][0], places[s[-1]][1])]
     ]
     explanation = model.explain(scene(), CAPTION)
     assert explanation.scene.caption == CAPTION
@@ -97,10 +99,23 @@ def test_grounding_accuracy_is_that_of_each_true_phrase_s_last_word(model, head,
         for each in scenes:
             short, long = (head(each.replace(**changes), ids)[1] for ids in ([2, 4], [2, 4, 6, 2, 3]))
             for row, true in ((short[1], [1]), (long[1], [1]), (long[4], [0, 2, 3])):
-                found = each.boxes[list(named_boxes(row, each.replace(**changes).labels))]
+                found = each.boxes[list(named_boxes(row, each.replace(**changes).labels, is_one=True))]
                 hits.append(len(found) and iou(merged(found), merged(each.boxes[true])).item() >= 0.5)
         assert 0 < scores[f"grounding/{name}"] == pytest.approx(100 * np.mean(hits))
     assert scores["grounding/ceiling"] == 100
+
+
+@pytest.mark.parametrize(
+    ("probabilities", "is_one", "named"),
+    [
+        ([0.5, 0.4, 0.45, 0.1], False, (0, 1)),
+        ([0.4, 0.5, 0.45, 0.1], True, (1,)),
+        ([0.2, 0.15, 0, 0], True, (0,)),  # One of the men is meant, and it is unsure which.
+        ([0.2, 0, 0.15, 0], True, ()),
+    ],
+)
+def test_a_phrase_names_the_likely_boxes_of_one_label_or_none(probabilities, is_one, named):
+    assert named_boxes(np.array(probabilities), ["man", "man", "dog", "man"], is_one) == named
 
 
 def test_a_steered_caption_says_what_was_asked(model):

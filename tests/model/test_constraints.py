@@ -51,6 +51,6 @@ def test_too_many_demands_are_refused():
 
 def test_the_longer_phrase_wins_and_a_doubtful_one_has_no_box():
     assert phrase_spans(np.eye(9)[[0, 2, 3, 0, 1]]) == [range(3), range(4, 5)]  # a dog bed for cats
-    found = [named_boxes(np.array(each)) for each in ([0.9, 0.6, 0.4], [0.1, 0.35, 0.25], [0.29, 0.05], [])]
+    found = [named_boxes(np.array(each)) for each in ([0.9, 0.6, 0.2], [0.1, 0.35, 0.1], [0.29, 0.05], [])]
     assert found == [(0, 1), (1,), (), ()]
     assert named_boxes(np.array([0.6, 0.7, 0.9]), ["dog", "hat", "dog"]) == (0, 2)
