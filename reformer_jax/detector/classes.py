@@ -26,9 +26,9 @@ BEYOND_COCO = {
     **dict.fromkeys(["jacket", "sign", "mountain"], 0.09),
     **dict.fromkeys(["window", "shorts", "glasses"], 0.1),
     **dict.fromkeys(["pants", "helmet", "pillow"], 0.13),
-    **dict.fromkeys(["plate", "tree", "building"], 0.17),
+    **dict.fromkeys(["plate", "tree"], 0.17),
     **dict.fromkeys(["wheel", "lamp", "cabinet", "counter", "shelf"], 0.2),
-    **dict.fromkeys(["shoe", "glove", "desk"], 0.25),
+    **dict.fromkeys(["shoe", "glove", "desk", "building"], 0.25),
 }
 
 
