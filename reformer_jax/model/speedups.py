@@ -142,8 +142,8 @@ def add_once(x: Float[Array, "*shape"], y: Float[Array, "*shape"]) -> Float[Arra
 
 def sinusoids(values: Float[Array, "*shape 4"]) -> Float[Array, "*shape 64"]:
     """As in `geometry`, by a polynomial. XLA's CPU compiler takes each sine by itself, which is ten times slower."""
-    turns = (values[..., None] * (FREQUENCIES / math.tau)).reshape(*values.shape[:-1], 32)
-    turns = jnp.tile(turns, 2) + np.repeat(np.float32([0, 0.25]), 32)
+    of_sines = (values[..., None] * (FREQUENCIES / math.tau)).reshape(*values.shape[:-1], 32)
+    turns: Array = jnp.tile(of_sines, 2) + np.array([0, 0.25], np.float32).repeat(32)
     turns -= jnp.round(turns)
     return turns * functools.reduce(lambda total, term: total * turns**2 + term, _SINE_TERMS)
 

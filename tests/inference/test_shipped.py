@@ -33,9 +33,16 @@ def test_a_shipped_model_reads_only_its_own_features_and_names_the_one_that_read
 
 
 def test_boxes_and_labels_are_enough():
-    printed = str(load().explain(scene("none")))
-    assert re.search("caption: .* riding .*horse", printed) and "person -riding-> horse" in printed
-    assert 'horse" = horse' in printed
+    """Without pixels, "on" and "riding" nearly tie for a rider. Neither suits someone who stands by."""
+    model, rider = load(), scene("none")
+    bystander = rider.replace(boxes=[[10, 150, 70, 380], [120, 120, 380, 380]])
+    printed = str(model.explain(rider))
+    assert re.search("caption: .* riding .*horse", printed) and 'horse" = horse' in printed
+    assert re.search("person -(riding|on)-> horse", printed)
+    assert re.search("person -(next to|near|beside)-> horse", str(model.explain(bystander)))
+    riding = 1 + model.card.predicates.index("riding")
+    mounted, standing = (each[0, 1, riding] for each in model.predicate_probabilities([rider, bystander]))
+    assert mounted > 0.2 > 4 * standing
 
 
 def test_the_first_photograph_downloads_at_most_1600_megabytes():
