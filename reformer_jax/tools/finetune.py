@@ -1,6 +1,6 @@
 """From photographs and their captions to a tuned model and a comparison: extract, pack, train and score."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from reformer_jax.analysis.score import score
 from reformer_jax.config_files import load_config, to_schema
 from reformer_jax.data import layout
 from reformer_jax.data.corpus import Corpus
-from reformer_jax.data.dataset import Dataset, read_scenes
+from reformer_jax.data.dataset import Dataset, Split, read_scenes
 from reformer_jax.data.packing import joined_scenes, new_report, pack
 from reformer_jax.data.writing import write_dataset
 from reformer_jax.errors import UserError
@@ -20,6 +20,7 @@ from reformer_jax.formats.photos import PhotoFile, photo_size
 from reformer_jax.inference.folder import default_model
 from reformer_jax.inference.input_checks import require_output
 from reformer_jax.inference.model import Model, load
+from reformer_jax.metrics.captions import score_captions
 from reformer_jax.model.card import Card
 from reformer_jax.runtime import files, outputs
 from reformer_jax.scene import Scene
@@ -28,6 +29,8 @@ from reformer_jax.tools.extract import extract
 from reformer_jax.training.run import train
 
 _REHEARSED_PHOTOS, _REHEARSED_CAPTIONS = 100, 16
+_JUDGED_PHOTOS, _POOR_CIDER = 50, 35
+_FOR_A_NEW_DOMAIN = {"captions.learning_rate": 1e-3, "captions.new_word_boost": 1.0}
 
 
 def settings(card: Card, photos: int, captions: int) -> dict[str, Any]:
@@ -60,6 +63,16 @@ def settings(card: Card, photos: int, captions: int) -> dict[str, Any]:
     }
 
 
+def is_new_domain(model: Model, scenes: Sequence[Scene] | Split) -> bool:
+    """Whether its captions are so far from the user's that its old ways are not worth keeping."""
+    if len(scenes) < _JUDGED_PHOTOS:
+        return False
+    some = [scenes[number * len(scenes) // _JUDGED_PHOTOS] for number in range(_JUDGED_PHOTOS)]
+    captions = [found.caption or "" for found in model.describe(some, beam=1)]
+    scores = score_captions(captions, [scene.captions for scene in some]).corpus
+    return scores.get("CIDEr-D", _POOR_CIDER) < _POOR_CIDER
+
+
 def finetune(
     photos: epath.PathLike,
     captions: epath.PathLike,
@@ -87,6 +100,8 @@ def finetune(
 
     own = data.split("train").caption_counts
     suited = settings(before.card, len(own), int(own.sum()))
+    if is_new_domain(before, data.split("train")):
+        suited |= _FOR_A_NEW_DOMAIN
     config = load_config("joint:small", {**suited, **(overrides or {})})
     config.init_from, config.data.captions = model, str(folder / f"training-{data.fingerprint[:16]}")
     if not layout.is_packed(files.as_path(config.data.captions)):

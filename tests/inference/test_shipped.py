@@ -11,6 +11,7 @@ from reformer_jax.detector.networks.weights import HUB_MODELS
 from reformer_jax.feature_source import Recipe
 from reformer_jax.inference.folder import load_model
 from reformer_jax.inference.readme import readme
+from reformer_jax.tools.finetune import is_new_domain
 
 
 def scene(source, **fields):
@@ -81,3 +82,17 @@ def test_a_readme_that_stays_gains_the_terms(tmp_path):
     load("flickr8k").save(tmp_path)
     text = (tmp_path / "README.md").read_text()
     assert text.startswith("# Our model\n") and "non-commercial research only" in text
+
+
+def test_fine_tuning_tells_a_new_domain_from_a_renamed_thing():
+    model, things = load(), ["dog", "cat", "horse", "bus", "pizza"]
+    scenes = [scene("none").replace(id=n, labels=[things[n % 5], "bench"]) for n in range(50)]
+    own = [found.caption for found in model.describe(scenes, beam=1)]
+
+    def is_new(captions):
+        given = [each.replace(captions=[text]) for each, text in zip(scenes, captions, strict=False)]
+        return is_new_domain(model, given)
+
+    foreign = [f"specimen {n % 5} seen from orbit" for n in range(50)]
+    assert is_new(foreign) and not is_new(foreign[:49])
+    assert not is_new([text.replace("dog", "whippet") for text in own])
