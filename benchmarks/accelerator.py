@@ -5,6 +5,8 @@ python -m benchmarks.accelerator [--images 64] [--precision auto] [--set KEY=VAL
 On a CPU it runs too, slowly. There, --set makes the model smaller.
 """
 
+import argparse
+import functools
 import importlib.util
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -42,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     settings = {"precision": args.precision, "data.buckets": 1, **given}
 
     # First, since JAX takes most of a GPU's memory when it starts.
-    baseline = [] if given else list(_pytorch(f"--images={args.images}", f"--precision={args.precision}"))
+    baseline = [] if given else list(_pytorch(args))
     peak = speed.matmul_peak(args.precision)
     rate = peak["flops"] / peak["least"]
     print(f"{peak['device']}: matmul peak {rate / 1e12:,.2f} TFLOP/s; {args.images} images a step")
@@ -79,10 +81,11 @@ def _timed(name: str, work: workload.Work, rate: float) -> Sequence[str]:
     return name, f"{1e3 * seconds:.2f}", f"{work.flops / seconds / rate:.0%}" if work.flops else ""
 
 
-def _pytorch(*options: str) -> Iterator[Sequence[str]]:
+def _pytorch(args: argparse.Namespace) -> Iterator[Sequence[str]]:
     for name in speed.THEIRS:
         if importlib.util.find_spec("transformers"):
-            yield name, f"{1e3 * speed.measured(name, options)['seconds']:.2f}", ""
+            (times,) = common.time_in_turns([functools.partial(speed.theirs, name, args)], _REPEATS)
+            yield name, f"{1e3 * times['seconds']:.2f}", ""
         else:
             yield name, speed.NEEDS_EXTRA, ""
 

@@ -7,14 +7,14 @@ turns, so that a machine's changing load meets them alike. The peers need `pip i
 """
 
 import argparse
+import functools
 import importlib.util
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,13 +50,9 @@ def main() -> None:
     add("--smolvlm-precision", default="float32", choices=["float32", "bfloat16"])
     add("--repeats", type=int, default=3)
     add("--only", nargs="+", default=_NAMES, choices=_NAMES, metavar="NAME", help="of: %(choices)s")
-    add("--measure", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
     paths = [path.absolute() for path in args.photos]
     photos = [photo for path in paths for photo in (photos_in(path) if path.is_dir() else [path])]
-    if args.measure:
-        print(json.dumps(_measure(args.measure, photos, args.repeats)))
-        return
     if args.against and not (args.against / "reformer_jax").is_dir():
         parser.error(f"{args.against} has no folder `reformer_jax`. Name a checkout of this project.")
     has_peers = importlib.util.find_spec("transformers") is not None
@@ -67,8 +63,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         commands = _commands(args, has_peers, Path(folder))
         whole = _time_commands(commands, photos, args.repeats)
-        parts = _in_new_process("parts") if "parts" in args.only else []
-        networks = _networks(has_peers) if "networks" in args.only else []
+        parts = common.in_new_process(_parts, photos) if "parts" in args.only else []
+        networks = _networks(photos[0], has_peers, 3 * args.repeats) if "networks" in args.only else []
         whole = [[*row, *_scores(commands[row[0]].out, args.references)] for row in whole]
     scores = ["CIDEr-D", "BLEU-4"] if args.references else []
     _print([f"{len(photos)} photographs", "first s", "each further s", "peak GB", *scores], whole)
@@ -126,46 +122,43 @@ def _scores(results: Path, references: str | None) -> list[str]:
     return [f"{scores[name]:.1f}" if name in scores else "-" for name in ("CIDEr-D", "BLEU-4")]
 
 
-def _networks(has_peers: bool) -> Rows:
-    """PyTorch and the peak have the precision that ours takes on this machine."""
-    dtype, rate, ours = _in_new_process("networks")
-    rows: Rows = []
-    for name, height, width, seconds, flops in ours:
-        share, peer = f"{flops / seconds / rate:.0%} of {rate / 1e9:,.0f}", ["", ""]
-        if has_peers:
-            theirs = _in_new_process("peer", name, dtype, str(height), str(width))
-            peer = [f"{theirs:.3f}", f"{theirs / seconds:.2f}"]
-        rows.append(
-            [name, f"{width} x {height}, {dtype}", f"{seconds:.3f}", f"{flops / 1e9:.1f}", share, *peer]
-        )
+def _networks(photo: Path, has_peers: bool, repeats: int) -> Rows:
+    """PyTorch and the peak have the precision that ours takes on this machine. "all" is 8 photographs' mean."""
+    from benchmarks.speed import matmul_peak
+
+    dtype, inputs = common.in_new_process(_network_inputs, photo)
+    peak = matmul_peak(dtype)
+    rate, rows = peak["flops"] / peak["least"], Rows()
+    for title, names in {**{name: [name] for name in inputs}, "all": list(inputs)}.items():
+        own, count = {name: inputs[name][0] for name in names}, 8 if title == "all" else 2
+        sides = [functools.partial(_our_networks, own, count)]
+        sides += [functools.partial(_their_networks, own, count, dtype)] * has_peers
+        ours, *peers = (times["seconds"] / count for times in common.time_in_turns(sides, repeats))
+        flops, size = sum(inputs[name][1] for name in names), " x ".join(map(str, own[names[0]].shape[1::-1]))
+        cells = [f"{ours:.3f}", f"{flops / 1e9:.1f}", f"{flops / ours / rate:.0%} of {rate / 1e9:,.0f}"]
+        cells += [f"{peers[0]:.3f}", f"{peers[0] / ours:.2f}"] if peers else ["", ""]
+        rows.append([title, dtype if title == "all" else size, *cells])
     return rows
 
 
-def _in_new_process(*what: str) -> Any:
-    command = [sys.executable, "-m", "benchmarks.photographs", *sys.argv[1:], "--measure", *what]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+def _our_networks(inputs: dict[str, Any], count: int) -> common.Side:
+    """Side by side, as `Detector` runs them."""
+    networks, lanes = reformer_jax.load().detector._networks._networks, ThreadPoolExecutor(len(inputs))
+    return common.Side(
+        lambda: list(lanes.map(lambda name: list(networks[name]([inputs[name]] * count)), inputs))
+    )
 
 
-def _measure(what: list[str], photos: list[Path], repeats: int) -> Any:
-    began = time.perf_counter()
-    from reformer_jax.runtime import devices
+def _their_networks(inputs: dict[str, Any], count: int, dtype: str) -> common.Side:
+    from benchmarks.photograph_peers import network
 
-    devices.keep_freed_memory()  # As the command does. PyTorch gains from it too.
-    if what[0] == "peer":
-        from benchmarks.photograph_peers import network
-
-        name, dtype, height, width = what[1:]
-        return _seconds(network(name, dtype, int(height), int(width)), repeats)
-    return _parts(photos, began) if what[0] == "parts" else _our_networks(photos[0], repeats)
+    networks = [network(name, dtype, *pixels.shape[:2]) for name, pixels in inputs.items()]
+    return common.Side(lambda: [run() for run in networks * count])
 
 
-def _seconds(call: Callable[[], Any], repeats: int) -> float:
-    return common.time_calls(call, repeats, period=3)["seconds"]
-
-
-def _parts(photos: list[Path], began: float) -> Rows:
+def _parts(photos: list[Path]) -> Rows:
     """One after another. The command overlaps some of them, and so takes less than their sum."""
-    rows: Rows = []
+    rows, began = Rows(), time.perf_counter()
 
     def part(title: str, work: Callable[[], Any], count: int = 1) -> Any:
         nonlocal began
@@ -175,6 +168,9 @@ def _parts(photos: list[Path], began: float) -> Rows:
         return result
 
     load = part("importing", lambda: reformer_jax.load)
+    from reformer_jax.runtime.devices import keep_freed_memory
+
+    keep_freed_memory()  # As the command does.
     model = part("loading the model", load)
     detector = part("loading the photograph networks", lambda: model.detector)
     scenes = part("regions of the first photograph", lambda: list(detector.detect(photos[:1])))
@@ -185,25 +181,21 @@ def _parts(photos: list[Path], began: float) -> Rows:
     return rows
 
 
-def _our_networks(photo: Path, repeats: int) -> tuple[str, float, list[tuple[Any, ...]]]:
-    """Their precision, its matmul peak, and each one's input size, seconds and FLOPs by the compiler's count."""
-    from benchmarks.speed import matmul_peak
+def _network_inputs(photo: Path) -> tuple[str, dict[str, tuple[Any, float]]]:
+    """Their precision, and each one's pixels, with its FLOPs by the compiler's count."""
     from reformer_jax.detector.combination import _MODULES
     from reformer_jax.detector.network import compiled
     from reformer_jax.formats.photos import read_photo
 
     combination: Any = reformer_jax.load().detector._networks
 
-    def measure(name: str, pixels: Any) -> tuple[Any, ...]:
-        seconds = _seconds(lambda: list(combination._networks[name]([pixels])), repeats)
+    def flops(name: str, pixels: Any) -> float:
         program: Any = compiled(_MODULES[name](combination.checkpoints[name]))
-        flops = program.func.lower(*program.args, pixels[None]).cost_analysis()["flops"]
-        return name, *pixels.shape[:2], seconds, flops
+        return program.func.lower(*program.args, pixels[None]).cost_analysis()["flops"]
 
-    rows = [measure(*each) for each in combination.prepare(read_photo(photo), detects=True).items()]
-    dtype = combination.checkpoints[rows[0][0]].dtype.name
-    peak = matmul_peak(dtype)
-    return dtype, peak["flops"] / peak["least"], rows
+    prepared = combination.prepare(read_photo(photo), detects=True)
+    inputs = {name: (pixels, flops(name, pixels)) for name, pixels in prepared.items()}
+    return combination.checkpoints[next(iter(inputs))].dtype.name, inputs
 
 
 if __name__ == "__main__":

@@ -6,11 +6,8 @@ Each measurement has a process of its own, so its compile time is cold and its p
 """
 
 import argparse
+import functools
 import importlib.util
-import json
-import subprocess
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +19,6 @@ from benchmarks.common import IMAGES
 from reformer_jax.analysis.tables import markdown_table
 from reformer_jax.runtime import devices, signals
 
-_PEAK = "matmul peak"
 OURS = ("cross-entropy", "cross-entropy with relation head", "SCST", "SCST with dropout", "beam 5", "greedy")
 THEIRS = ("Transformers cross-entropy", "Transformers beam 5")
 # The step of ImageCaptioning.pytorch that each of ours is timed beside. Its training always has dropout.
@@ -37,64 +33,65 @@ def main() -> None:
     add("--images", type=int, default=IMAGES, help="in a batch")
     add("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
     add("--layers", type=int, default=3, help="of our encoder, and of our decoder")
-    add("--repeats", type=int, default=5)
+    add("--repeats", type=int, default=7)
     add("--only", nargs="+", default=[*OURS, *THEIRS], choices=[*OURS, *THEIRS], metavar="NAME")
     add("--peer", type=Path, metavar="DIR", help="a checkout of ImageCaptioning.pytorch")
-    add("--measure", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.measure:
-        devices.keep_freed_memory()  # PyTorch gains from it too.
-        print(json.dumps((_ours if args.measure in (_PEAK, *OURS) else _theirs)(args.measure, args)))
-        return
     if args.peer and not (args.peer / "captioning").is_dir():
         parser.error(f"{args.peer} has no folder `captioning`. Name a checkout of ImageCaptioning.pytorch.")
     if args.peer and not importlib.util.find_spec("torch"):
         parser.error(f"--peer {NEEDS_EXTRA}.")
 
-    peak = measured(_PEAK, sys.argv[1:])
+    peak = matmul_peak(args.precision)
     rate = peak["flops"] / peak["least"]
     print(f"{peak['device']}: matmul peak {rate / 1e9:,.0f} GFLOP/s; {args.images} images a step\n")
     columns = [*_COLUMNS, "the peer's s", "times the peer"] if args.peer else _COLUMNS
     print(markdown_table(columns, []), flush=True)
     for name in args.only:
-        cells = [name, *_cells(name, rate, bool(args.peer))]
+        cells = [name, *_cells(name, rate, args)]
         print(f"| {' | '.join(cells + [''] * (len(columns) - len(cells)))} |", flush=True)
 
 
-def _cells(name: str, rate: float, with_peer: bool) -> list[str]:
+def _cells(name: str, rate: float, args: argparse.Namespace) -> list[str]:
     if name in THEIRS and not importlib.util.find_spec("transformers"):
         return [NEEDS_EXTRA]
-    row = measured(name, sys.argv[1:])
+    sides = [functools.partial(theirs if name in THEIRS else _ours, name, args)]
+    if args.peer and name in _PEER_STEPS:
+        sides.append(functools.partial(theirs, f"peer {_PEER_STEPS[name]}", args))
+    row, *peers = common.time_in_turns(sides, args.repeats)
     cells = [f"{row['seconds']:.3f}", f"{row['least']:.3f} to {row['most']:.3f}", f"{row['compile']:.0f}"]
     cells += [f"{row['bytes'] / 1e9:.1f}", "", ""]
     if row["flops"]:
         cells[-2:] = f"{row['flops'] / 1e9:.1f}", f"{row['flops'] / row['seconds'] / rate:.0%}"
-    if with_peer and name in _PEER_STEPS:
-        peer = measured(f"peer {_PEER_STEPS[name]}", sys.argv[1:])
+    for peer in peers:
         cells += [f"{peer['seconds']:.3f}", f"{peer['seconds'] / row['seconds']:.2f}"]
     return cells
 
 
-def measured(name: str, flags: Sequence[str]) -> dict[str, Any]:
-    command = [sys.executable, "-m", "benchmarks.speed", *flags, "--measure", name]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-
-def _ours(name: str, args: argparse.Namespace) -> dict[str, Any]:
+def _ours(name: str, args: argparse.Namespace) -> common.Side:
     from benchmarks import workload  # Its imports would count towards a peer's memory.
 
     jax.config.update("jax_enable_compilation_cache", False)
-    if name == _PEAK:
-        return matmul_peak(args.precision)
     layers = {f"model.{stack}_layers": args.layers for stack in ("encoder", "decoder")}
     work = workload.named(name, {"precision": args.precision, **layers}, args.images)
-    with signals.listening():  # As in a run, where shapes compile side by side.
-        times = common.time_calls(work.call, args.repeats, work.period)
-    on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    return {**times, "flops": work.flops, "bytes": on_device or common.host_peak_bytes()}
+
+    def call() -> Any:
+        with signals.listening():  # As in a run, where shapes compile side by side.
+            return work.call()
+
+    def facts() -> dict[str, Any]:
+        on_device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+        return {"flops": work.flops, "bytes": on_device or common.host_peak_bytes()}
+
+    return common.Side(call, work.period, facts)
 
 
 def matmul_peak(precision: str) -> dict[str, Any]:
+    """In another process, so that this one holds no device."""
+    return common.in_new_process(_matmul_peak, precision)
+
+
+def _matmul_peak(precision: str) -> dict[str, Any]:
     """The fastest of many runs of a few large square matmuls, over all devices."""
     dtype, device = devices.matmul_dtype(precision), jax.devices()[0]
     multiply = jax.jit(lambda x: jnp.matmul(x, x, precision="highest" if dtype == jnp.float32 else None))
@@ -107,7 +104,7 @@ def matmul_peak(precision: str) -> dict[str, Any]:
     return {**best, "device": f"{jax.device_count()} x {device.device_kind}, {jnp.dtype(dtype).name}"}
 
 
-def _theirs(name: str, args: argparse.Namespace) -> dict[str, Any]:
+def theirs(name: str, args: argparse.Namespace) -> common.Side:
     import torch
 
     in_bfloat16 = args.precision == "bfloat16" or (args.precision == "auto" and torch.cuda.is_available())
@@ -119,9 +116,9 @@ def _theirs(name: str, args: argparse.Namespace) -> dict[str, Any]:
         from benchmarks import captioning_peer
 
         steps = captioning_peer.steps(args.peer, args.images, in_bfloat16)
-    times = common.time_calls(steps[name.partition(" ")[2]], args.repeats)
-    memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else common.host_peak_bytes()
-    return {**times, "flops": 0, "bytes": memory}
+    memory = torch.cuda.max_memory_allocated if torch.cuda.is_available() else common.host_peak_bytes
+    period = 4 if name.endswith("greedy") else 1  # As for ours, most of its calls then find the caches warm.
+    return common.Side(steps[name.partition(" ")[2]], period, lambda: {"flops": 0, "bytes": memory()})
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """The benchmarks' commands, at a size at which their numbers mean nothing."""
 
+import functools
 import re
 
 import pytest
 
-from benchmarks import accelerator, claims, photographs
+from benchmarks import accelerator, claims, common, photographs
 
 SMALL = {"width": 16, "heads": 2, "ffn_width": 16, "encoder_layers": 1, "decoder_layers": 1, "max_words": 6}
 SETTINGS = [f"model.{key}={value}" for key, value in SMALL.items()]
@@ -25,6 +26,20 @@ def test_the_claims_compare_models_that_differ(tiny_data, monkeypatch):
     assert [name for name, config in configs.items() if str(tiny_data[0]) in config] == [
         *("reformer", "reformer-without-L_r", "reformer-frozen", "joint")
     ]
+
+
+def signing(log, name):
+    def sign():
+        with log.open("a") as file:
+            file.write(name)
+
+    return common.Side(sign, 2, lambda: {"name": name})
+
+
+def test_sides_take_turns(tmp_path):
+    sides = common.time_in_turns([functools.partial(signing, tmp_path / "log", name) for name in "ab"], 2)
+    assert (tmp_path / "log").read_text() == "aabb" * 3
+    assert [side["name"] for side in sides] == ["a", "b"]
 
 
 def test_another_checkout_is_timed_on_its_own_code(tmp_path):
