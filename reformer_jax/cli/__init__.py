@@ -5,6 +5,7 @@ so that `--help` answers at once.
 """
 
 import argparse
+import atexit
 import contextlib
 import gc
 import logging
@@ -53,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown and not hasattr(args, "config"):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     gc.set_threshold(50_000)  # Tracing makes many objects that live on, and each collection walks them all.
+    atexit.register(gc.freeze)  # Nor need the last one.
     if args.run not in (training.run_train, training.run_ablate):
         # JAX would reserve 75% of each GPU, which fails beside a training run.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -15,16 +15,11 @@ from reformer_jax.detector import regions
 from reformer_jax.detector.classes import BEYOND_COCO, COCO, OWL_VIT_FLOOR, split_classes
 from reformer_jax.detector.network import Arrays, BatchedNetwork, compiled, in_groups, kept
 from reformer_jax.detector.networks import detr, dinov2, owl_vit, siglip
-from reformer_jax.detector.networks.weights import (
-    HUB_MODELS,
-    Checkpoint,
-    Folder,
-    announce_downloads,
-    cached_or_made,
-)
+from reformer_jax.detector.networks.weights import HUB_MODELS, Checkpoint, Folder, announce_downloads
 from reformer_jax.detector.regions import Boxes, Features, Guesses
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import Recipe
+from reformer_jax.runtime.caches import cached_or_made
 from reformer_jax.scene import Scene
 
 Pixels = dict[str, UInt8[np.ndarray, "_ _ 3"]]  # For each network that runs.
@@ -67,15 +62,27 @@ class Combination:
     def _input_size(self, name: str, image: Image.Image) -> tuple[int, int]:
         return (self._siglip_size,) * 2 if name == "siglip" else self.recipe.input_size(*image.size, name)
 
-    def scenes(self, prepared: list[tuple[Scene, Pixels]], detects: bool, batch_size: int) -> Iterator[Scene]:
+    def scenes(
+        self,
+        prepared: list[tuple[Scene, Pixels]],
+        detects: bool,
+        batch_size: int,
+        lanes: Mapping[str, Executor],
+    ) -> Iterator[Scene]:
+        """Each network starts at once, in its own lane. Side by side they keep a CPU's cores busy."""
         running = {
-            name: self._networks[name]([pixels[name] for _, pixels in prepared], batch_size)
+            name: self._networks[name]([pixels[name] for _, pixels in prepared], batch_size, lanes[name].map)
             for name in self._running(detects)
         }
-        for scene, pixels in prepared:
+
+        def finished(scene: Scene, pixels: Pixels) -> Scene:
             outputs = {name: next(each) for name, each in running.items()}
             boxed = self._with_detections(scene, outputs) if detects else scene
-            yield self._with_features(boxed, (pixels["own"],) if self._own else outputs[self.recipe.features])
+            return self._with_features(
+                boxed, (pixels["own"],) if self._own else outputs[self.recipe.features]
+            )
+
+        return (finished(*each) for each in prepared)
 
     def _running(self, detects: bool) -> list[str]:
         needed = {self.recipe.features, *(self._classes if detects else ())}

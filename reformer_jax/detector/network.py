@@ -5,19 +5,18 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-import flax
 import jax
-import jax.export
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
-from reformer_jax.detector.networks.weights import Checkpoint, cached_or_made
+from reformer_jax.detector.networks.weights import Checkpoint
+from reformer_jax.runtime.caches import cached_or_made, code_digest, kept_trace
 
 Arrays = tuple[np.ndarray, ...]  # What a network returns, for one image.
+Mapper = Callable[..., Iterator[Any]]  # `map`, or an executor's.
 
 
 def compiled(module: nnx.Module, method: str = "__call__") -> functools.partial[Any]:
@@ -40,8 +39,7 @@ def _pure(module: nnx.Module, method: str = "__call__") -> tuple[Callable[..., A
 
 def kept(kind: Callable[[Checkpoint], nnx.Module], checkpoint: Checkpoint) -> functools.partial[Any]:
     """`compiled(kind(checkpoint))`. Later runs map its converted weights from the cache, and trace nothing."""
-    sources = [Path(__file__), *sorted(Path(__file__).parent.glob("networks/*.py"))]
-    code = [jax.__version__, flax.__version__, *(path.read_text("utf-8") for path in sources)]
+    code = code_digest("detector/network.py", "detector/networks/*.py")
     with checkpoint.config() as config:
         key = [kind.__name__, checkpoint.digest, checkpoint.dtype.name, config, code]
 
@@ -50,14 +48,7 @@ def kept(kind: Callable[[Checkpoint], nnx.Module], checkpoint: Checkpoint) -> fu
     weights = [np.ndarray(shape, dtype, stored["buffer"], start) for shape, dtype, start in places]
 
     def forward(*arguments: Any) -> Any:
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
-
-        def trace() -> dict[str, np.ndarray]:
-            exported = jax.export.export(jax.jit(_pure(kind(checkpoint))[0]))(*shapes)
-            return {"program": np.frombuffer(exported.serialize(), np.uint8)}
-
-        found = cached_or_made("programs", [key, str(shapes[1:]), jax.default_backend()], trace)
-        return jax.export.deserialize(bytearray(found["program"])).call(*arguments)
+        return kept_trace(lambda *each: _pure(kind(checkpoint))[0](*each), key, *arguments)
 
     return functools.partial(jax.jit(forward), jax.device_put(weights))
 
@@ -82,26 +73,23 @@ class BatchedNetwork:
     def __init__(self, kind: Callable[[Checkpoint], nnx.Module], checkpoint: Checkpoint) -> None:
         self._forward = kept(kind, checkpoint)
 
-    def __call__(self, images: Sequence[UInt8[np.ndarray, "_ _ 3"]], batch_size: int = 1) -> Iterator[Arrays]:
-        """The outputs for each image, in order. Each size compiles for `batch_size` and for 1 at most.
-
-        It returns while the device works, so that the next network can be traced meanwhile.
-        """
+    def __call__(
+        self, images: Sequence[UInt8[np.ndarray, "_ _ 3"]], batch_size: int = 1, mapper: Mapper = map
+    ) -> Iterator[Arrays]:
+        """The outputs for each image, in order. Each size compiles for `batch_size` and for 1 at most."""
         buckets = defaultdict(list)
         for index, image in enumerate(images):
             buckets[image.shape].append(index)
-        running = [
-            (batch, self._forward(np.stack([images[index] for index in batch])))
-            for bucket in buckets.values()
-            for batch in _batches(bucket, batch_size)
-        ]
-        return _in_order(running)
+        batches = [batch for bucket in buckets.values() for batch in _batches(bucket, batch_size)]
+        return _in_order(
+            batches, mapper(lambda batch: self._forward(np.stack([images[i] for i in batch])), batches)
+        )
 
 
-def _in_order(running: list[tuple[list[int], tuple[Array, ...]]]) -> Iterator[Arrays]:
+def _in_order(batches: list[list[int]], results: Iterator[tuple[Array, ...]]) -> Iterator[Arrays]:
     outputs = {
         index: tuple(rows)
-        for batch, arrays in running
+        for batch, arrays in zip(batches, results, strict=True)
         for index, *rows in zip(batch, *jax.device_get(arrays), strict=True)
     }
     yield from (outputs[index] for index in range(len(outputs)))

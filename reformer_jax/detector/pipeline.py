@@ -1,5 +1,6 @@
 """`Detector`: reads photographs, runs the networks on them, and makes scenes of what they find."""
 
+import collections
 import dataclasses
 import itertools
 import logging
@@ -18,7 +19,7 @@ from reformer_jax.detector.networks.weights import Folder
 from reformer_jax.errors import UserError
 from reformer_jax.feature_source import BOTTOM_UP, AnyRecipe, Recipe, parse_source, recipe_for
 from reformer_jax.formats.photos import Photo, PhotoFile, photo_id, read_photo
-from reformer_jax.runtime import devices
+from reformer_jax.runtime import ahead, devices
 from reformer_jax.scene import Scene
 
 OnError = Callable[[UserError], object] | None
@@ -121,8 +122,7 @@ class Detector:
         if precision == "auto":
             # Doubtful boxes nearly tie, so that rounding would choose others than a model was trained on.
             is_sturdy = isinstance(recipe, Recipe) and not recipe.fills_regions
-            is_quicker = jax.default_backend() == "cpu" and devices.cpu_has_bfloat16()
-            precision = "bfloat16" if is_sturdy and is_quicker else "float32"
+            precision = devices.photograph_precision() if is_sturdy else "float32"
         dtype = devices.matmul_dtype(precision)
         if isinstance(recipe, Recipe):
             self._networks: Combination | BottomUp = Combination(recipe, weights, dtype, own)
@@ -162,16 +162,16 @@ class Detector:
         if batch_size < 1:
             raise UserError(f"the batch size is {batch_size}. Give 1 or more.")
         batch_size = batch_size if self._networks.takes_batches else 1
-        readers = ThreadPoolExecutor(_READERS)
+        lanes = collections.defaultdict(lambda: ThreadPoolExecutor(1), reading=ThreadPoolExecutor(_READERS))
 
         def start_reading(position: int, photo: Photo, scene: Scene | None) -> Future:
-            reading = readers.submit(self._read, position, photo, scene, detects)
+            reading = lanes["reading"].submit(self._read, position, photo, scene, detects)
             if not isinstance(photo, PhotoFile | str | os.PathLike):
                 wait([reading])  # The caller may close or overwrite this picture to make the next.
             return reading
 
-        readings = (start_reading(position, *pair) for position, pair in enumerate(pairs))
-        try:
+        def started_windows() -> Iterator[Iterator[Scene]]:
+            readings = (start_reading(position, *pair) for position, pair in enumerate(pairs))
             upcoming = list(itertools.islice(readings, _BATCHES_READ_AHEAD * batch_size))
             while window := upcoming:
                 upcoming = list(itertools.islice(readings, len(window)))
@@ -183,9 +183,13 @@ class Detector:
                         if on_error is None:
                             raise
                         on_error(error)
-                yield from self._networks.scenes(readable, detects, batch_size)
+                yield self._networks.scenes(readable, detects, batch_size, lanes)
+
+        try:
+            yield from itertools.chain.from_iterable(ahead.one_behind(started_windows()))
         finally:
-            readers.shutdown(cancel_futures=True)
+            for lane in lanes.values():
+                lane.shutdown(wait=False, cancel_futures=True)
 
     def _read(self, position: int, photo: Photo, scene: Scene | None, detects: bool) -> tuple[Scene, Any]:
         image = read_photo(photo)

@@ -8,7 +8,8 @@ from typing import Any, TypedDict
 from reformer_jax.config import WIDEST_BEAM
 from reformer_jax.errors import UserError
 
-_PLAIN_BEAM = 3  # For a model that has no beam of its own.
+_CONSENSUS_BEAM = 16
+_PLAIN_BEAM = 3  # For a model that has no beam of its own, where a choice rules out consensus.
 
 
 def _choice(default: Any, low: float, high: float, placeholder: str, summary: str, **options: Any) -> Any:
@@ -63,6 +64,8 @@ class Decoding:
 
     def hypotheses(self, own_beam: int) -> int:
         """How many captions of an image are in the making at once."""
+        if self.is_by_consensus(own_beam):
+            return _CONSENSUS_BEAM
         return self.samples or self.beam or max(own_beam or _PLAIN_BEAM, self.n_best)
 
     def is_by_consensus(self, own_beam: int) -> bool:

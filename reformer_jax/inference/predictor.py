@@ -21,6 +21,7 @@ from reformer_jax.inference.input_checks import MOST_TRUE_BOXES, InputWatch
 from reformer_jax.model.card import Card
 from reformer_jax.model.inputs import PackedCaptions, Regions
 from reformer_jax.model.network import Weights
+from reformer_jax.model.speedups import flipped
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import Scene
 
@@ -31,11 +32,16 @@ _VOCABULARIES = {"captions": "words", "relations": "predicates"}
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Predictor:
-    """One network, or an ensemble that averages their probabilities. `dtype` is that of matmul inputs."""
+    """One network, or an ensemble that averages their probabilities. `dtype` is that of matmul inputs.
+
+    `keeps_traces` spares a later process the tracing of `Describe`. It is for one device, and for a process that
+    runs no code but this package's, since a change to other code would go unnoticed.
+    """
 
     members: Sequence[Trained]
     dtype: jnp.dtype
     placement: Placement
+    keeps_traces: bool = False
 
     @functools.cached_property
     def card(self) -> Card:
@@ -54,13 +60,17 @@ class Predictor:
 
     @functools.cached_property
     def _weights(self) -> list[Weights]:
-        return [self.placement.put_state(member.weights) for member in self.members]
+        return self.placement.put_state([flipped(own, self.placement.platform) for _, own in self.members])
 
     def ask(self, question: Question, regions: Sequence[Regions], *arrays: Any) -> Any:
         """Takes this host's rows, with regions for each member. The answer stays on the devices."""
         rows = self.placement.put_rows((list(regions), *arrays))
         static = {"cards": self.cards, "dtype": self.dtype, "placement": self.placement}
-        return questions.jitted(self.placement.platform)(self._weights, *rows, question=question, **static)
+        static |= {
+            "question": question,
+            "is_kept": self.keeps_traces and isinstance(question, questions.Describe),
+        }
+        return questions.jitted(self.placement.platform)(self._weights, *rows, **static)
 
     def answers(
         self, question: Question, scenes: Sequence[Scene], shape: Shape, *arrays: Any

@@ -20,7 +20,7 @@ from reformer_jax.model.attention import Memory
 from reformer_jax.model.card import Card
 from reformer_jax.model.decoder import Decoder
 from reformer_jax.model.decoding.beam import beam_search
-from reformer_jax.model.decoding.consensus import CANDIDATES, consensus
+from reformer_jax.model.decoding.consensus import consensus
 from reformer_jax.model.decoding.prefixes import Candidates, Rules, mixed
 from reformer_jax.model.decoding.sampling import sample
 from reformer_jax.model.encoder import Encoded
@@ -34,7 +34,8 @@ from reformer_jax.model.inputs import (
 )
 from reformer_jax.model.links import Links
 from reformer_jax.model.network import Network, Weights
-from reformer_jax.model.speedups import cpu_compiler_options, for_decoding
+from reformer_jax.model.speedups import cpu_compiler_options, flipped, for_decoding
+from reformer_jax.runtime import caches
 from reformer_jax.runtime.sharding import Placement
 
 BEST_RELATIONS = 100
@@ -46,7 +47,9 @@ def jitted(platform: str) -> Any:
     """Each distinct question compiles once a shape."""
     options = cpu_compiler_options() if platform == "cpu" else {}
     return jax.jit(
-        _answer, static_argnames=("question", "cards", "dtype", "placement"), compiler_options=options
+        _answer,
+        static_argnames=("question", "cards", "dtype", "placement", "is_kept"),
+        compiler_options=options,
     )
 
 
@@ -58,17 +61,21 @@ def _answer(
     cards: tuple[Card, ...],
     dtype: jnp.dtype,
     placement: Placement,
+    is_kept: bool = False,
 ) -> Any:
-    """Every device answers for its own images."""
+    """Every device answers for its own images. The weights come `flipped`."""
 
     def local(weights: Sequence[Weights], images: tuple[Sequence[Regions], Any]) -> Any:
         networks = [
-            Network.bind(card, own, dtype, placement.platform)
+            Network.bind(card, flipped(own, placement.platform), dtype, placement.platform)
             for card, own in zip(cards, weights, strict=True)
         ]
         readings = [(network, network.encoder(own)) for network, own in zip(networks, images[0], strict=True)]
         return question(readings, *images[1])
 
+    if is_kept:
+        key = [repr((question, cards, dtype)), caches.code_digest("**/*.py")]
+        return caches.kept_trace(local, key, weights, (regions, arrays))
     return placement.per_device(local)(weights, (regions, arrays))
 
 
@@ -133,6 +140,10 @@ class GraphAnswer(NamedTuple):
     label_scores: Float[Array, "batch regions"]
 
 
+for _kind in Candidates, Links, GraphAnswer, Ranked:
+    jax.export.register_namedtuple_serialization(_kind, serialized_name=f"reformer_jax.{_kind.__name__}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Describe:
     """The question of an image's captions and graph.
@@ -173,15 +184,13 @@ class Describe:
         rules = Rules(
             count == 1 and not (how.samples or repeatable or steering), repeatable, how.no_repeat_ngram
         )
-        if is_by_consensus := how.is_by_consensus(self.card.beam_size) and not steering:
-            count = CANDIDATES
-        rows, speakers = len(seeds) * count * (1 if table is None else table.shape[1]), []
+        speakers = []
         for (network, encoded), (decoder, memory) in zip(readings, _speakers(readings), strict=True):
             if steering and hasattr(network, "link_head"):
                 memory = memory._replace(cue=network.link_head.cue(encoded, steering.about[:, None]))
-            speakers.append((for_decoding(decoder, rows), memory))
-        if is_by_consensus:
-            return consensus(speakers, rules)
+            speakers.append((for_decoding(decoder), memory))
+        if how.is_by_consensus(self.card.beam_size):
+            return consensus(speakers, count, rules)
         if not how.samples:
             return beam_search(speakers, count, rules, max(how.n_best, 1), how.length_penalty, table)
         tokens, scores = sample(speakers, seeds, count, rules, how.temperature, how.top_p)[0]

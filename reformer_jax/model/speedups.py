@@ -21,8 +21,7 @@ from reformer_jax.model.geometry import FREQUENCIES
 from reformer_jax.model.layers import Residual
 
 Matmul = Callable[..., Array]  # Called as `lax.dot_general` is.
-_FEW_ROWS = 128  # With more, a matmul no longer waits for its weights.
-_FEWEST_ROWS = 32  # Up to here it is quickest with the weights as its left operand.
+_FEW_ROWS = 32  # Up to here a matmul is quickest with the weights as its left operand.
 _VECTOR = 8  # Floats in a register.
 _CACHED_WEIGHTS = 2**17  # A smaller matrix is quick to read in any order.
 _SINE = np.polynomial.Chebyshev.interpolate(lambda turns: np.sin(math.tau * turns), 13, [-0.5, 0.5])
@@ -97,8 +96,16 @@ def with_matmuls(decoder: Decoder, matmuls: list[Matmul]) -> Decoder:
     return copy
 
 
-def for_decoding(decoder: Decoder, rows: int) -> Decoder:
-    """A tuned decoder for steps of that many tokens, which cannot be differentiated.
+def flipped(weights: dict[str, Any], platform: str) -> dict[str, Any]:
+    """Undoes itself. A program that is handed these, and flips them back, has nothing to transpose for decoding."""
+    return {
+        name: x.T if platform == "cpu" and name.startswith("decoder.") and name.endswith("kernel") else x
+        for name, x in weights.items()
+    }
+
+
+def for_decoding(decoder: Decoder) -> Decoder:
+    """A tuned decoder for a search, which cannot be differentiated.
 
     With few rows a matmul waits for its weights. The kernels read them in order only if an output's weights lie
     together, so they are transposed once for all steps.
@@ -110,7 +117,7 @@ def for_decoding(decoder: Decoder, rows: int) -> Decoder:
             return layer.dot_general
         return functools.partial(_thin_matmul, lax.optimization_barrier(weights.astype(decoder.dtype)))
 
-    if not (is_tuned(decoder) and 1 < rows <= _FEW_ROWS):
+    if not is_tuned(decoder):
         return decoder
     return with_matmuls(decoder, [matmul(layer) for layer in token_layers(decoder)])
 
@@ -119,7 +126,7 @@ def _thin_matmul(
     weights: Float[Array, "outputs inputs"], x: Float[Array, "*rows inputs"], *_: Any, **__: Any
 ) -> Float[Array, "*rows outputs"]:
     rows = x.reshape(-1, x.shape[-1]).astype(weights.dtype)
-    if len(rows) > _FEWEST_ROWS:
+    if len(rows) > _FEW_ROWS:
         return _dot(rows, weights, True).reshape(*x.shape[:-1], -1)
     filling = -len(rows) % _VECTOR if len(rows) > _VECTOR // 2 else 0  # A whole vector beats most of one.
     padded = jnp.pad(rows, [(0, filling), (0, 0)])

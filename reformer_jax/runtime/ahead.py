@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from reformer_jax.errors import UserError
+
 _Key = TypeVar("_Key")
 _Item = TypeVar("_Item")
 _MOST_READERS = 16  # Each holds a batch on the devices.
@@ -37,7 +39,11 @@ def prefetch(
 def one_behind(started: Iterable[_Item]) -> Iterator[_Item]:
     """Each item once the next has been started, so the devices work on that while the host reads this."""
     waiting: list[_Item] = []
-    for item in started:
+    try:
+        for item in started:
+            yield from waiting
+            waiting = [item]
+    except UserError:  # What came before bad input is not lost.
         yield from waiting
-        waiting = [item]
+        raise
     yield from waiting

@@ -1,20 +1,25 @@
 """What a machine keeps between runs, and can make again: compiled programs, and arrays derived from data."""
 
+import functools
 import hashlib
 import json
 import os
 import shutil
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.export
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
 from reformer_jax.errors import UserError
 from reformer_jax.runtime import files, locks
 
+_PACKAGE = Path(__file__).parents[1]
+_TRACED_SETTINGS = "jax_enable_x64", "jax_default_matmul_precision"
 _XLA_CACHES = "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"
 
 
@@ -64,3 +69,32 @@ def cached_arrays(kind: str, key: Any, build: Callable[[], dict[str, np.ndarray]
         raise UserError(
             f"Cannot write the cache {folder}: {error}. Set REFORMER_JAX_CACHE to another folder."
         ) from error
+
+
+def cached_or_made(kind: str, key: Any, build: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Describing a photograph needs no cache that can be written."""
+    try:
+        return cached_arrays(kind, key, build)
+    except UserError:
+        return build()
+
+
+@functools.cache
+def code_digest(*patterns: str) -> str:
+    """Of what a trace depends on: these files of the package, the libraries under them, and JAX's settings."""
+    paths = (path for pattern in patterns for path in sorted(_PACKAGE.glob(pattern)))
+    settings = [jax.config.values[name] for name in _TRACED_SETTINGS]
+    return digest([*map(version, ("jax", "flax")), settings, *(path.read_text("utf-8") for path in paths)])
+
+
+def kept_trace(function: Callable[..., Any], key: Any, *arguments: Any) -> Any:
+    """`function(*arguments)`, inside a jitted function. Later runs with that key and these shapes trace nothing."""
+    leaves, structure = jax.tree.flatten(arguments)
+    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
+
+    def trace() -> dict[str, np.ndarray]:
+        flat = jax.jit(lambda *leaves: function(*jax.tree.unflatten(structure, leaves)))
+        return {"program": np.frombuffer(jax.export.export(flat)(*shapes).serialize(), np.uint8)}
+
+    found = cached_or_made("programs", [key, str(structure), str(shapes), jax.default_backend()], trace)
+    return jax.export.deserialize(bytearray(found["program"])).call(*leaves)

@@ -31,11 +31,12 @@ def _has_bfloat16(platform: str) -> bool:
     return not any(re.fullmatch(r"[1-7]\.\d+", capability) for capability in capabilities)
 
 
-def cpu_has_bfloat16() -> bool:
-    """Whether this x86 processor has instructions for it. Arm's have not been timed."""
+def photograph_precision() -> str:
+    """Of the networks that read photographs: bfloat16 on an x86 processor that has it. Arm's is not timed."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as about:
-        return bool(re.search(r"\b(avx512|amx)_bf16\b", about.read()))
-    return False
+        if jax.default_backend() == "cpu" and re.search(r"\b(avx512|amx)_bf16\b", about.read()):
+            return "bfloat16"
+    return "float32"
 
 
 def installed_gpus() -> list[str]:

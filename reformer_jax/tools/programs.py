@@ -17,6 +17,7 @@ from reformer_jax.data.writing import write_dataset
 from reformer_jax.inference import evaluation, questions
 from reformer_jax.inference.decoding import Decoding
 from reformer_jax.model.network import Network
+from reformer_jax.model.speedups import flipped
 from reformer_jax.runtime.sharding import Placement
 from reformer_jax.scene import Relation, Scene
 from reformer_jax.training.planning import StagePlan, first_model, fit_to_devices, plan_stages
@@ -113,7 +114,7 @@ def _question(name: str, plan: StagePlan, question: Any, *by_region: type) -> Tr
     shape = images, round_up(min(plan.source.train.region_counts.max(), card.max_regions), 4)
     regions = to_regions([], card, shape, card.config.use_features)
     rows = [regions], np.zeros(images, np.uint32), *(np.zeros(shape, kind) for kind in by_region)
-    weights = Network.shapes(card)
+    weights = jax.eval_shape(lambda own: flipped(own, placement.platform), Network.shapes(card))
     static = {"question": question, "cards": (card,), "dtype": plan.dtype, "placement": placement}
     placed = jax.tree.map(_shapes, weights, placement.of_state(weights))
     ask = questions.jitted(placement.platform)

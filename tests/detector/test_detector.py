@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -44,7 +46,8 @@ def test_only_a_request_or_an_older_source_brings_doubtful_boxes(
 @pytest.mark.parametrize("features", ["detr", "siglip"])
 @pytest.mark.parametrize("has_bfloat16", [False, True])
 def test_auto_is_bfloat16_where_the_processor_has_it(tiny_networks, monkeypatch, features, has_bfloat16):
-    monkeypatch.setattr("reformer_jax.runtime.devices.cpu_has_bfloat16", lambda: has_bfloat16)
+    about = mock.mock_open(read_data=f"flags : avx2 avx512f {'avx512_bf16' * has_bfloat16} fma")
+    monkeypatch.setattr("reformer_jax.runtime.devices.open", about, raising=False)
     pair = (picture(), Scene(id=0, width=96, height=64, boxes=[[10, 5, 55, 40]]))
     auto, exact = (
         next(

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reformer_jax import Scene, load
+from reformer_jax.inference.decoding import Decoding
 from reformer_jax.model.decoding import consensus
 from reformer_jax.model.decoding.prefixes import Candidates
 from reformer_jax.model.inputs import FIRST_WORD
@@ -64,5 +65,5 @@ def test_the_shipped_model_s_caption_is_of_its_beam_and_depends_on_no_id_or_neig
     scenes = [Scene(id=n, width=400, height=400, boxes=boxes, labels=pair) for n, pair in enumerate(pairs)]
     first, second, again = (found.caption for found in model.describe(scenes))
     assert first == again != second
-    beam = model.describe(scenes[0], n_best=consensus.CANDIDATES).candidates
+    beam = model.describe(scenes[0], n_best=Decoding().hypotheses(0)).candidates
     assert first in [caption for caption, _ in beam]

@@ -38,7 +38,7 @@ def test_transposed_weights_find_the_same_captions(images, monkeypatch):
 
     def search(platform, weights):
         network = Network.bind(CARD, weights, platform=platform)
-        decoder = speedups.for_decoding(network.decoder, 2 * images)
+        decoder = speedups.for_decoding(network.decoder)
         assert (decoder is network.decoder) == (platform is None)
         memory = decoder.memory(network.encoder(tiny.regions([4] * images, 4)))
         return beam_search([(decoder, memory)], 2, Rules(), 2)

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from reformer_jax.errors import UserError
 from reformer_jax.runtime import ahead
 
 
@@ -21,3 +22,14 @@ def test_an_item_comes_once_the_next_has_started():
     started = []
     items = ahead.one_behind(started.append(number) or number for number in range(3))
     assert [(item, len(started)) for item in items] == [(0, 2), (1, 3), (2, 3)]
+
+
+def test_what_was_started_before_bad_input_still_comes():
+    def started():
+        yield from range(2)
+        raise UserError("bad")
+
+    items = ahead.one_behind(started())
+    assert [next(items), next(items)] == [0, 1]
+    with pytest.raises(UserError, match="bad"):
+        next(items)

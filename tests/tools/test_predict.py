@@ -20,6 +20,7 @@ from reformer_jax.cli import main
 from reformer_jax.config import Config, ModelConfig
 from reformer_jax.errors import UserError
 from reformer_jax.formats.photos import photo_id, read_photo
+from reformer_jax.inference import questions
 from reformer_jax.inference.folder import save_model
 from reformer_jax.inference.model import Model
 from reformer_jax.model.card import Card
@@ -84,6 +85,25 @@ def workplace(tmp_path, monkeypatch):
 @pytest.fixture
 def predict(model):
     return lambda line: main(["predict", *line.split(), "--model", str(model), "--batch-size", "1"])
+
+
+def test_a_later_command_traces_nothing_unless_a_choice_or_the_code_differs(predict, model, monkeypatch):
+    def traces(flags, **choices):
+        traced.clear()
+        questions.jitted("cpu").clear_cache()
+        assert predict(f"one.jsonl --out found.jsonl {flags}") == 0
+        count, (found,) = len(traced), reformer_jax.read_scenes("found.jsonl")
+        plain = reformer_jax.load(model).describe(SCENE, **choices)
+        assert (found.caption, len(found.candidates or ())) == (plain.caption, choices.get("n_best", 0))
+        assert [r[:3] for r in found.relations] == [r[:3] for r in plain.relations]
+        return count
+
+    traced, call = [], questions.Describe.__call__
+    monkeypatch.setattr(questions.Describe, "__call__", lambda *each: traced.append(1) or call(*each))
+    monkeypatch.setenv("REFORMER_JAX_CACHE", "cache")
+    assert [traces(""), traces(""), traces("--n-best 2", n_best=2)] == [2, 0, 2]  # The graph has more boxes.
+    monkeypatch.setattr(caches, "code_digest", lambda *_: "of another release")
+    assert traces("") == 2
 
 
 def test_attention_follows_its_boxes_and_skips_those_unseen(model):

@@ -12,8 +12,7 @@ from reformer_jax.detector.networks.weights import Tensors
 
 Colour = tuple[float, float, float]
 
-# Layers of one shape then share a trace. Every run traces, even when the compiled program is cached.
-traced_once = jax.jit
+traced_once = jax.jit  # Layers of one shape then share a trace.
 
 
 def normalized(
@@ -42,11 +41,12 @@ def product(
 
 
 class Linear(nnx.Module):
-    def __init__(self, tensors: Tensors, bias: bool = True) -> None:
-        weight = tensors["weight"]
-        # Kept as stored, outputs first: transposing would copy the whole network at every start.
-        self.kernel = nnx.Param(weight.reshape(len(weight), -1).astype(tensors.checkpoint.dtype, copy=False))
-        self.bias = nnx.Param(tensors["bias"]) if bias else None
+    """One layer of a checkpoint, or several that read the same input, side by side."""
+
+    def __init__(self, *layers: Tensors, bias: bool = True) -> None:
+        weight = np.concatenate([layer["weight"] for layer in layers], dtype=layers[0].checkpoint.dtype)
+        self.kernel = nnx.Param(weight.reshape(len(weight), -1))
+        self.bias = nnx.Param(np.concatenate([layer["bias"] for layer in layers])) if bias else None
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         y = product(x, self.kernel[...])

@@ -63,7 +63,7 @@ CLIP_NAMES = BlockNames(
 class Block(nnx.Module):
     def __init__(self, layer: Tensors, settings: Settings, names: BlockNames = CLIP_NAMES) -> None:
         self.norms = nnx.List(LayerNorm(layer / name, settings.epsilon) for name in names.norms)
-        self.projections = nnx.List(Linear(layer / name) for name in names.projections)
+        self.query_key_value = Linear(*(layer / name for name in names.projections))
         self.output = Linear(layer / names.output)
         self.mlp = Mlp([layer / "mlp.fc1", layer / "mlp.fc2"], settings.activation)
         self.gains = nnx.List(nnx.Param(layer[name]) for name in names.gains)
@@ -74,14 +74,15 @@ class Block(nnx.Module):
         self, x: Float[Array, "batch tokens width"], visible: Bool[Array, "tokens tokens"] | None = None
     ) -> Float[Array, "batch tokens width"]:
         attention_gain, mlp_gain = [gain[...] for gain in self.gains] or [1, 1]
-        normed = self.norms[0](x)
+        projected = self.query_key_value(self.norms[0](x)).reshape(*x.shape[:2], 3 * self.heads, -1)
         # Heads come before tokens: a CPU multiplies that layout without copying it.
-        query, key, value = (
-            projection(normed).reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
-            for projection in self.projections
-        )
-        weights = nnx.softmax(query @ key.mT / math.sqrt(query.shape[-1]), where=visible)
-        x += self.output((weights @ value).swapaxes(1, 2).reshape(x.shape)) * attention_gain
+        query, key, value = jnp.split(projected.swapaxes(1, 2), 3, axis=1)
+        scores = query / math.sqrt(query.shape[-1]) @ key.mT
+        scores = scores if visible is None else jnp.where(visible, scores, -jnp.inf)
+        # A softmax, divided only after the product, where there are fewer numbers.
+        weights = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
+        attended = weights @ value / weights.sum(axis=-1, keepdims=True)
+        x += self.output(attended.swapaxes(1, 2).reshape(x.shape)) * attention_gain
         return x + self.mlp(self.norms[1](x)) * mlp_gain
 
 

@@ -22,7 +22,7 @@ from reformer_jax.errors import UserError
 from reformer_jax.feature_source import WEIGHTS_VARIABLES
 from reformer_jax.formats.parsing import safe_pickle
 from reformer_jax.formats.torch_checkpoint import read_state_dict
-from reformer_jax.runtime.caches import cached_arrays
+from reformer_jax.runtime.caches import cached_or_made
 from reformer_jax.runtime.files import local_path, reason
 
 Folder = str | os.PathLike[str] | None
@@ -129,14 +129,6 @@ class Checkpoint:
         status = self.path.stat()
         key = [str(self.path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         return str(cached_or_made("digests", key, read)["sha256"][0])[:8]
-
-
-def cached_or_made(kind: str, key: Any, build: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Describing a photograph needs no cache that can be written."""
-    try:
-        return cached_arrays(kind, key, build)
-    except UserError:
-        return build()
 
 
 def _read_pickled(path: Path, remedy: str) -> dict[str, np.ndarray]:

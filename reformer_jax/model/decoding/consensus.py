@@ -13,20 +13,19 @@ from reformer_jax.model.decoding.prefixes import Candidates, Rules, Speakers
 from reformer_jax.model.decoding.sampling import sample
 from reformer_jax.model.inputs import END, FIRST_WORD
 
-CANDIDATES = 16
-_ROUNDS, _TEMPERATURE = 4, 0.7  # Each round draws as many samples as there are candidates.
+_ROUNDS, _TEMPERATURE = 4, 0.7  # Each round draws as many samples as there are beams.
 _LONGEST_NGRAM, _LENGTH_SIGMA = 4, 6.0  # As in CIDEr-D.
 _FUNCTION_WORDS = 8  # Ids are in order of frequency, so these are "a", "on", "of" and the like.
 Caption = Int[Array, " max_words"]
 
 
-def consensus(speakers: Speakers, rules: Rules) -> Candidates:
+def consensus(speakers: Speakers, beams: int, rules: Rules) -> Candidates:
     """One caption for each image. The seeds are fixed, so it depends on nothing else."""
-    found = beam_search(speakers, CANDIDATES, rules, CANDIDATES)
+    found = beam_search(speakers, beams, rules, beams)
     batch = len(found.tokens)
 
     def draw(seed: Array) -> Int[Array, "batch samples max_words"]:
-        return sample(speakers, jnp.full(batch, seed), CANDIDATES, rules, _TEMPERATURE)[0].tokens
+        return sample(speakers, jnp.full(batch, seed), beams, rules, _TEMPERATURE)[0].tokens
 
     votes = jnp.concatenate(jax.lax.map(draw, jnp.arange(_ROUNDS, dtype=jnp.uint32)), axis=1)
     best = jax.lax.map(lambda image: _elected(*image), (found, votes))

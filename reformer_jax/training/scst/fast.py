@@ -44,11 +44,11 @@ def fits(decoder: Decoder, method: Method) -> bool:
 def roll_out(decoder: Decoder, memory: Memory, seeds: UInt32[Array, " batch"], method: Method) -> Recording:
     """The greedy caption shares the samples' pass, unless they have dropout."""
     shares_pass = method.greedy_baseline and not method.dropout
-    quick = speedups.for_decoding(decoder, len(seeds) * (method.samples + shares_pass))
+    quick = speedups.for_decoding(decoder)
     speakers = [(_Recorder(quick, seeds if method.dropout else None), memory)]
     drawn, [(_, products)] = sample(speakers, seeds, method.samples, Rules(), with_greedy=shares_pass)
     if method.greedy_baseline and not shares_pass:
-        drawn = with_greedy(drawn, speedups.for_decoding(decoder, len(seeds)), memory, seeds)
+        drawn = with_greedy(drawn, quick, memory, seeds)
     return Recording(*drawn, products)
 
 
