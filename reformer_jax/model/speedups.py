@@ -23,7 +23,6 @@ from reformer_jax.model.layers import Residual
 Matmul = Callable[..., Array]  # Called as `lax.dot_general` is.
 _FEW_ROWS = 32  # Up to here a matmul is quickest with the weights as its left operand.
 _VECTOR = 8  # Floats in a register.
-_CACHED_WEIGHTS = 2**17  # A smaller matrix is quick to read in any order.
 _SINE = np.polynomial.Chebyshev.interpolate(lambda turns: np.sin(math.tau * turns), 13, [-0.5, 0.5])
 _SINE_TERMS = _SINE.convert(kind=np.polynomial.Polynomial).coef[::-2].tolist()  # The odd ones, highest first.
 
@@ -113,8 +112,6 @@ def for_decoding(decoder: Decoder) -> Decoder:
 
     def matmul(layer: Any) -> Matmul:
         weights = layer.output_table if layer is decoder else layer.kernel[...].T
-        if weights.size < _CACHED_WEIGHTS:
-            return layer.dot_general
         return functools.partial(_thin_matmul, lax.optimization_barrier(weights.astype(decoder.dtype)))
 
     if not is_tuned(decoder):

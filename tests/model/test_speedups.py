@@ -33,9 +33,7 @@ def test_layers_that_are_traced_once_draw_the_masks_of_any_platform():
 
 
 @pytest.mark.parametrize("images", [1, 5, 17])  # Rows that are left as they are, padded, and put first.
-def test_transposed_weights_find_the_same_captions(images, monkeypatch):
-    monkeypatch.setattr(speedups, "_CACHED_WEIGHTS", 0)
-
+def test_transposed_weights_find_the_same_captions(images):
     def search(platform, weights):
         network = Network.bind(CARD, weights, platform=platform)
         decoder = speedups.for_decoding(network.decoder)

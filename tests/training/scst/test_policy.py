@@ -9,7 +9,7 @@ import optax
 import pytest
 from flax import nnx
 
-from reformer_jax.model import CrossAttention, Encoder, Network, PackedCaptions, speedups
+from reformer_jax.model import CrossAttention, Encoder, Network, PackedCaptions
 from reformer_jax.training.scst import fast, policy
 from reformer_jax.training.scst.policy import Method
 from reformer_jax.training.scst.reward import through_end
@@ -96,10 +96,7 @@ def test_the_policy_gradient_is_that_of_weighted_cross_entropy_also_through_a_ne
         (GATED, Method(3, buckets=2), None),
     ],
 )
-def test_the_fast_path_has_the_samples_loss_and_gradient_of_the_plain_one(
-    card, method, platform, monkeypatch
-):
-    monkeypatch.setattr(speedups, "_CACHED_WEIGHTS", 0)
+def test_the_fast_path_has_the_samples_loss_and_gradient_of_the_plain_one(card, method, platform):
     jit = product_flags.jit if platform else jax.jit
     quick = jit(loss_and_gradient(fast, card, method, platform))
     plain = jax.jit(loss_and_gradient(policy, card, method))
