@@ -79,6 +79,7 @@ def _begin(make: Callable[[], Side]) -> None:
     global _side
     from reformer_jax.runtime.devices import keep_freed_memory
 
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The sides share a GPU.
     keep_freed_memory()  # As the commands do. PyTorch gains from it too.
     _side = make()
 

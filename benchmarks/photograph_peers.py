@@ -50,10 +50,11 @@ def main() -> None:
     parser.add_argument("photos", nargs="+", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--no-tiles", action="store_true", help="read one small copy, and not up to 17 tiles")
-    parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"])
     args = parser.parse_args()
     processor = hf.AutoProcessor.from_pretrained(_SMOLVLM, do_image_splitting=not args.no_tiles)
-    dtype = getattr(torch, args.precision)
+    dtype = (
+        torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    )  # As our networks choose.
     model = hf.AutoModelForImageTextToText.from_pretrained(_SMOLVLM, dtype=dtype).to(_DEVICE)
     message = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": _PROMPT}]}
     prompt, results = processor.apply_chat_template([message], add_generation_prompt=True), []

@@ -9,6 +9,7 @@ turns, so that a machine's changing load meets them alike. The peers need `pip i
 import argparse
 import functools
 import importlib.util
+import os
 import statistics
 import sys
 import tempfile
@@ -47,7 +48,6 @@ def main() -> None:
     add("photos", nargs="+", type=Path, metavar="PHOTOS", help="files or folders")
     add("--references", metavar="DATA", help="also score each command's captions against these")
     add("--against", type=Path, metavar="CHECKOUT", help="also time the predict of this other checkout")
-    add("--smolvlm-precision", default="float32", choices=["float32", "bfloat16"])
     add("--repeats", type=int, default=3)
     add("--only", nargs="+", default=_NAMES, choices=_NAMES, metavar="NAME", help="of: %(choices)s")
     args = parser.parse_args()
@@ -87,7 +87,7 @@ def _commands(args: argparse.Namespace, has_peers: bool, folder: Path) -> dict[s
         commands[f"predict of {args.against.name}"] = Command(predict, args.against, folder / "other.jsonl")
     for name, flags in _SMOLVLM.items():
         if has_peers and name in args.only:
-            words = ["benchmarks.photograph_peers", f"--precision={args.smolvlm_precision}", *flags]
+            words = ["benchmarks.photograph_peers", *flags]
             commands[name] = Command(words, _CHECKOUT, folder / f"{name}.json")
     return commands
 
@@ -96,6 +96,7 @@ def _time_commands(commands: dict[str, Command], photos: list[Path], repeats: in
     """Medians, with the least and the most."""
     for name, command in commands.items():  # Ours compiles once for each shape of photograph.
         command.run(photos[:1] if name in _SMOLVLM else photos)
+    os.environ["HF_HUB_OFFLINE"] = "1"  # Or Transformers would ask the hub for news, on the clock.
     rounds: dict[str, list[tuple[float, float, int]]] = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():
@@ -132,11 +133,12 @@ def _networks(photo: Path, has_peers: bool, repeats: int) -> Rows:
     for title, names in {**{name: [name] for name in inputs}, "all": list(inputs)}.items():
         own, count = {name: inputs[name][0] for name in names}, 8 if title == "all" else 2
         sides = [functools.partial(_our_networks, own, count)]
-        sides += [functools.partial(_their_networks, own, count, dtype)] * has_peers
+        if has_peers:  # One after another and side by side. The quicker counts.
+            sides += [functools.partial(_their_networks, own, count, dtype, n) for n in {1, len(names)}]
         ours, *peers = (times["seconds"] / count for times in common.time_in_turns(sides, repeats))
         flops, size = sum(inputs[name][1] for name in names), " x ".join(map(str, own[names[0]].shape[1::-1]))
         cells = [f"{ours:.3f}", f"{flops / 1e9:.1f}", f"{flops / ours / rate:.0%} of {rate / 1e9:,.0f}"]
-        cells += [f"{peers[0]:.3f}", f"{peers[0] / ours:.2f}"] if peers else ["", ""]
+        cells += [f"{min(peers):.3f}", f"{min(peers) / ours:.2f}"] if peers else ["", ""]
         rows.append([title, dtype if title == "all" else size, *cells])
     return rows
 
@@ -149,11 +151,12 @@ def _our_networks(inputs: dict[str, Any], count: int) -> common.Side:
     )
 
 
-def _their_networks(inputs: dict[str, Any], count: int, dtype: str) -> common.Side:
+def _their_networks(inputs: dict[str, Any], count: int, dtype: str, threads: int) -> common.Side:
     from benchmarks.photograph_peers import network
 
     networks = [network(name, dtype, *pixels.shape[:2]) for name, pixels in inputs.items()]
-    return common.Side(lambda: [run() for run in networks * count])
+    mapper: Any = map if threads == 1 else ThreadPoolExecutor(threads).map
+    return common.Side(lambda: list(mapper(lambda run: [run() for _ in range(count)], networks)))
 
 
 def _parts(photos: list[Path]) -> Rows:

@@ -117,7 +117,7 @@ def theirs(name: str, args: argparse.Namespace) -> common.Side:
 
         steps = captioning_peer.steps(args.peer, args.images, in_bfloat16)
     memory = torch.cuda.max_memory_allocated if torch.cuda.is_available() else common.host_peak_bytes
-    period = 4 if name.endswith("greedy") else 1  # As for ours, most of its calls then find the caches warm.
+    period = 4 if name.endswith("greedy") else 2  # As for ours, the first call of a turn finds cold caches.
     return common.Side(steps[name.partition(" ")[2]], period, lambda: {"flops": 0, "bytes": memory()})
 
 

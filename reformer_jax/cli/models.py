@@ -44,7 +44,7 @@ def run_predict(args: argparse.Namespace) -> int:
     inputs = InputFiles(args.inputs, args.sizes, args.labels, args.feature_source, args.split)
     outputs = checked_outputs(inputs, flags.values(args, "out", "coco", "html", "png"))
     model = load(args.model, precision=args.precision, classes=args.classes, code=args.code)
-    model.predictor = dataclasses.replace(model.predictor, keeps_traces=not args.code)
+    model.predictor = dataclasses.replace(model.predictor, caches_traces=not args.code)
     predict_files(model, inputs, outputs, args.batch_size, choices)
     return 2 if inputs.unreadable else 0
 

@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 from reformer_jax.boxes import VIEW_LABEL, WHOLE_IMAGE, with_views
 from reformer_jax.detector import regions
 from reformer_jax.detector.classes import BEYOND_COCO, COCO, OWL_VIT_FLOOR, split_classes
-from reformer_jax.detector.network import Arrays, BatchedNetwork, compiled, in_groups, kept
+from reformer_jax.detector.network import NETWORKS_CODE, Arrays, BatchedNetwork, cached, compiled, in_groups
 from reformer_jax.detector.networks import detr, dinov2, owl_vit, siglip
 from reformer_jax.detector.networks.weights import HUB_MODELS, Checkpoint, Folder, announce_downloads
 from reformer_jax.detector.regions import Boxes, Features, Guesses
@@ -130,7 +130,7 @@ class Combination:
 
     @functools.cached_property
     def _siglip_head(self) -> Callable[..., Features]:
-        return kept(siglip.SiglipHead, self.checkpoints["siglip"])
+        return cached(siglip.SiglipHead, self.checkpoints["siglip"])
 
     @functools.cached_property
     def _class_embeddings(self) -> Float[np.ndarray, "classes embedding"]:
@@ -184,4 +184,4 @@ def embed_prompts(checkpoint: Checkpoint, prompts: list[str]) -> Float[np.ndarra
         tokens = owl_vit.tokenize(checkpoint, prompts)
         return {"names": np.asarray(compiled(owl_vit.OwlVitText(checkpoint))(tokens))}
 
-    return cached_or_made("classes", [checkpoint.digest, prompts], run)["names"]
+    return cached_or_made("classes", [checkpoint.digest, prompts], run, NETWORKS_CODE)["names"]

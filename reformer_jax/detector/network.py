@@ -1,4 +1,4 @@
-"""A network as one compiled function, kept between runs, and run over images of a few sizes."""
+"""A network as one compiled function, cached between runs, and run over images of a few sizes."""
 
 import functools
 import json
@@ -13,10 +13,11 @@ from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
 from reformer_jax.detector.networks.weights import Checkpoint
-from reformer_jax.runtime.caches import cached_or_made, code_digest, kept_trace
+from reformer_jax.runtime.caches import cached_or_made, cached_trace
 
 Arrays = tuple[np.ndarray, ...]  # What a network returns, for one image.
 Mapper = Callable[..., Iterator[Any]]  # `map`, or an executor's.
+NETWORKS_CODE = "detector/network"  # This file, and the folder networks/.
 
 
 def compiled(module: nnx.Module, method: str = "__call__") -> functools.partial[Any]:
@@ -37,19 +38,23 @@ def _pure(module: nnx.Module, method: str = "__call__") -> tuple[Callable[..., A
     return forward, weights
 
 
-def kept(kind: Callable[[Checkpoint], nnx.Module], checkpoint: Checkpoint) -> functools.partial[Any]:
+def cached(kind: Callable[[Checkpoint], nnx.Module], checkpoint: Checkpoint) -> functools.partial[Any]:
     """`compiled(kind(checkpoint))`. Later runs map its converted weights from the cache, and trace nothing."""
-    code = code_digest("detector/network.py", "detector/networks/*.py")
     with checkpoint.config() as config:
-        key = [kind.__name__, checkpoint.digest, checkpoint.dtype.name, config, code]
+        key = [kind.__name__, checkpoint.digest, checkpoint.dtype.name, config]
 
-    stored = cached_or_made("networks", key, lambda: _in_one_buffer(_pure(kind(checkpoint))[1]))
-    places = json.loads(stored["places"].item())
-    weights = [np.ndarray(shape, dtype, stored["buffer"], start) for shape, dtype, start in places]
+    def converted() -> dict[str, np.ndarray]:
+        return _in_one_buffer(_pure(kind(checkpoint))[1])
+
+    def built(*arguments: Any) -> Any:
+        return _pure(kind(checkpoint))[0](*arguments)
 
     def forward(*arguments: Any) -> Any:
-        return kept_trace(lambda *each: _pure(kind(checkpoint))[0](*each), key, *arguments)
+        return cached_trace(built, arguments, key, NETWORKS_CODE)
 
+    stored = cached_or_made("networks", key, converted, NETWORKS_CODE)
+    places = json.loads(stored["places"].item())
+    weights = [np.ndarray(shape, dtype, stored["buffer"], start) for shape, dtype, start in places]
     return functools.partial(jax.jit(forward), jax.device_put(weights))
 
 
@@ -71,7 +76,7 @@ def in_groups(boxes: Float[np.ndarray, "boxes 4"], size: int) -> Float[np.ndarra
 
 class BatchedNetwork:
     def __init__(self, kind: Callable[[Checkpoint], nnx.Module], checkpoint: Checkpoint) -> None:
-        self._forward = kept(kind, checkpoint)
+        self._forward = cached(kind, checkpoint)
 
     def __call__(
         self, images: Sequence[UInt8[np.ndarray, "_ _ 3"]], batch_size: int = 1, mapper: Mapper = map
@@ -81,9 +86,8 @@ class BatchedNetwork:
         for index, image in enumerate(images):
             buckets[image.shape].append(index)
         batches = [batch for bucket in buckets.values() for batch in _batches(bucket, batch_size)]
-        return _in_order(
-            batches, mapper(lambda batch: self._forward(np.stack([images[i] for i in batch])), batches)
-        )
+        stacks = (np.stack([images[index] for index in batch]) for batch in batches)
+        return _in_order(batches, mapper(self._forward, stacks))
 
 
 def _in_order(batches: list[list[int]], results: Iterator[tuple[Array, ...]]) -> Iterator[Arrays]:

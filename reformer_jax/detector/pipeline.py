@@ -1,6 +1,5 @@
 """`Detector`: reads photographs, runs the networks on them, and makes scenes of what they find."""
 
-import collections
 import dataclasses
 import itertools
 import logging
@@ -162,34 +161,24 @@ class Detector:
         if batch_size < 1:
             raise UserError(f"the batch size is {batch_size}. Give 1 or more.")
         batch_size = batch_size if self._networks.takes_batches else 1
-        lanes = collections.defaultdict(lambda: ThreadPoolExecutor(1), reading=ThreadPoolExecutor(_READERS))
+        lanes = {name: ThreadPoolExecutor(1) for name in self._networks.checkpoints}
+        readers = ThreadPoolExecutor(_READERS)
 
         def start_reading(position: int, photo: Photo, scene: Scene | None) -> Future:
-            reading = lanes["reading"].submit(self._read, position, photo, scene, detects)
+            reading = readers.submit(self._read, position, photo, scene, detects)
             if not isinstance(photo, PhotoFile | str | os.PathLike):
                 wait([reading])  # The caller may close or overwrite this picture to make the next.
             return reading
 
-        def started_windows() -> Iterator[Iterator[Scene]]:
-            readings = (start_reading(position, *pair) for position, pair in enumerate(pairs))
-            upcoming = list(itertools.islice(readings, _BATCHES_READ_AHEAD * batch_size))
-            while window := upcoming:
-                upcoming = list(itertools.islice(readings, len(window)))
-                readable = []
-                for reading in window:
-                    try:
-                        readable.append(reading.result())
-                    except UserError as error:
-                        if on_error is None:
-                            raise
-                        on_error(error)
-                yield self._networks.scenes(readable, detects, batch_size, lanes)
-
+        readings = (start_reading(position, *pair) for position, pair in enumerate(pairs))
+        windows = _readable(readings, _BATCHES_READ_AHEAD * batch_size, on_error)
+        started = (self._networks.scenes(window, detects, batch_size, lanes) for window in windows)
         try:
-            yield from itertools.chain.from_iterable(ahead.one_behind(started_windows()))
+            for scenes in ahead.one_behind(started):
+                yield from scenes
         finally:
-            for lane in lanes.values():
-                lane.shutdown(wait=False, cancel_futures=True)
+            for threads in (readers, *lanes.values()):
+                threads.shutdown(wait=False, cancel_futures=True)
 
     def _read(self, position: int, photo: Photo, scene: Scene | None, detects: bool) -> tuple[Scene, Any]:
         image = read_photo(photo)
@@ -202,3 +191,18 @@ class Detector:
                 f"{scene.id!r} are for {scene.width} x {scene.height}. Give boxes for the upright picture."
             )
         return scene, self._networks.prepare(image, detects)
+
+
+def _readable(readings: Iterator[Future], size: int, on_error: OnError) -> Iterator[list[tuple[Scene, Any]]]:
+    """The results of `size` readings at a time, while the next are being read."""
+    upcoming = list(itertools.islice(readings, size))
+    while window := upcoming:
+        upcoming, readable = list(itertools.islice(readings, size)), []
+        for reading in window:
+            try:
+                readable.append(reading.result())
+            except UserError as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+        yield readable

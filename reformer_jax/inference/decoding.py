@@ -45,7 +45,7 @@ class Decoding:
     temperature: float = _choice(1.0, 1e-6, math.inf, "T", "for samples; less is safer (default: 1)")
     top_p: float = _choice(1.0, 1e-6, 1, "P", "draw among the likeliest words that add up to P (default: 1)")
     # It reaches a compiled program as data, so another seed is the same program.
-    seed: int = _choice(0, 0, math.inf, "S", "for samples (default: 0)", compare=False)
+    seed: int = _choice(0, 0, math.inf, "S", "for samples (default: 0)", compare=False, repr=False)
     tail: float = _choice(0.0, 0, 10, "POWER", "favour rare predicates: divide by frequency^POWER")
 
     def __post_init__(self) -> None:

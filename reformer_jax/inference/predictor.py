@@ -34,14 +34,14 @@ _VOCABULARIES = {"captions": "words", "relations": "predicates"}
 class Predictor:
     """One network, or an ensemble that averages their probabilities. `dtype` is that of matmul inputs.
 
-    `keeps_traces` spares a later process the tracing of `Describe`. It is for one device, and for a process that
+    `caches_traces` spares a later process the tracing of `Describe`. It is for one device, and for a process that
     runs no code but this package's, since a change to other code would go unnoticed.
     """
 
     members: Sequence[Trained]
     dtype: jnp.dtype
     placement: Placement
-    keeps_traces: bool = False
+    caches_traces: bool = False
 
     @functools.cached_property
     def card(self) -> Card:
@@ -59,18 +59,15 @@ class Predictor:
         return dataclasses.replace(self, members=members)
 
     @functools.cached_property
-    def _weights(self) -> list[Weights]:
+    def _flipped_weights(self) -> list[Weights]:
         return self.placement.put_state([flipped(own, self.placement.platform) for _, own in self.members])
 
     def ask(self, question: Question, regions: Sequence[Regions], *arrays: Any) -> Any:
         """Takes this host's rows, with regions for each member. The answer stays on the devices."""
         rows = self.placement.put_rows((list(regions), *arrays))
         static = {"cards": self.cards, "dtype": self.dtype, "placement": self.placement}
-        static |= {
-            "question": question,
-            "is_kept": self.keeps_traces and isinstance(question, questions.Describe),
-        }
-        return questions.jitted(self.placement.platform)(self._weights, *rows, **static)
+        static |= {"question": question, "caches_trace": self.caches_traces}
+        return questions.jitted(self.placement.platform)(self._flipped_weights, *rows, **static)
 
     def answers(
         self, question: Question, scenes: Sequence[Scene], shape: Shape, *arrays: Any

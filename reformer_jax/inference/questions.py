@@ -48,7 +48,7 @@ def jitted(platform: str) -> Any:
     options = cpu_compiler_options() if platform == "cpu" else {}
     return jax.jit(
         _answer,
-        static_argnames=("question", "cards", "dtype", "placement", "is_kept"),
+        static_argnames=("question", "cards", "dtype", "placement", "caches_trace"),
         compiler_options=options,
     )
 
@@ -61,7 +61,7 @@ def _answer(
     cards: tuple[Card, ...],
     dtype: jnp.dtype,
     placement: Placement,
-    is_kept: bool = False,
+    caches_trace: bool = False,
 ) -> Any:
     """Every device answers for its own images. The weights come `flipped`."""
 
@@ -73,9 +73,8 @@ def _answer(
         readings = [(network, network.encoder(own)) for network, own in zip(networks, images[0], strict=True)]
         return question(readings, *images[1])
 
-    if is_kept:
-        key = [repr((question, cards, dtype)), caches.code_digest("**/*.py")]
-        return caches.kept_trace(local, key, weights, (regions, arrays))
+    if caches_trace and isinstance(question, Describe):
+        return caches.cached_trace(local, (weights, (regions, arrays)), repr((question, cards, dtype)))
     return placement.per_device(local)(weights, (regions, arrays))
 
 
@@ -189,7 +188,7 @@ class Describe:
             if steering and hasattr(network, "link_head"):
                 memory = memory._replace(cue=network.link_head.cue(encoded, steering.about[:, None]))
             speakers.append((for_decoding(decoder), memory))
-        if how.is_by_consensus(self.card.beam_size):
+        if how.is_by_consensus(self.card.beam_size) and not steering:
             return consensus(speakers, count, rules)
         if not how.samples:
             return beam_search(speakers, count, rules, max(how.n_best, 1), how.length_penalty, table)

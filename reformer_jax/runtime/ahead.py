@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from reformer_jax.errors import UserError
-
 _Key = TypeVar("_Key")
 _Item = TypeVar("_Item")
 _MOST_READERS = 16  # Each holds a batch on the devices.
@@ -43,7 +41,7 @@ def one_behind(started: Iterable[_Item]) -> Iterator[_Item]:
         for item in started:
             yield from waiting
             waiting = [item]
-    except UserError:  # What came before bad input is not lost.
+    except Exception:  # The item that has started is not lost with the next.
         yield from waiting
         raise
     yield from waiting

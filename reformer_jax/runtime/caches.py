@@ -1,12 +1,10 @@
 """What a machine keeps between runs, and can make again: compiled programs, and arrays derived from data."""
 
-import functools
 import hashlib
 import json
 import os
 import shutil
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +14,9 @@ import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
 from reformer_jax.errors import UserError
-from reformer_jax.runtime import files, locks
+from reformer_jax.runtime import files, locks, provenance
 
-_PACKAGE = Path(__file__).parents[1]
+Arrays = dict[str, np.ndarray]
 _TRACED_SETTINGS = "jax_enable_x64", "jax_default_matmul_precision"
 _XLA_CACHES = "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"
 
@@ -48,14 +46,15 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def cached_arrays(kind: str, key: Any, build: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """`build()`, which may depend on nothing but `key`."""
+def cached_arrays(kind: str, key: Any, build: Callable[[], Arrays], edition: str = "") -> Arrays:
+    """`build()`, which may depend on nothing but `key` and `edition`. A new edition replaces the last."""
     folder = cache_folder() / kind / digest(key)
+    listing = folder / f"names{edition}.json"
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with locks.in_turn(folder.with_suffix(".lease")):
             try:
-                names = json.loads((folder / "names.json").read_text())
+                names = json.loads(listing.read_text())
                 return {name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in names}
             except (OSError, ValueError, EOFError):
                 shutil.rmtree(folder, ignore_errors=True)
@@ -63,7 +62,7 @@ def cached_arrays(kind: str, key: Any, build: Callable[[], dict[str, np.ndarray]
             folder.mkdir()
             for name, array in arrays.items():
                 np.save(folder / f"{name}.npy", array)
-            (folder / "names.json").write_text(json.dumps(list(arrays)))  # Last: it marks the rest whole.
+            listing.write_text(json.dumps(list(arrays)))  # Last: it marks the rest whole.
             return arrays
     except OSError as error:
         raise UserError(
@@ -71,30 +70,31 @@ def cached_arrays(kind: str, key: Any, build: Callable[[], dict[str, np.ndarray]
         ) from error
 
 
-def cached_or_made(kind: str, key: Any, build: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Describing a photograph needs no cache that can be written."""
+def cached_or_made(kind: str, key: Any, build: Callable[[], Arrays], code: str | None = None) -> Arrays:
+    """Describing a photograph needs no cache that can be written.
+
+    `code` begins the paths of the package's files that `build` runs. When they change, it runs again.
+    """
+    libraries = [provenance.installed_version(name) for name in ("jax", "flax")]
+    edition = "" if code is None else digest([provenance.source_digest(code), libraries])
     try:
-        return cached_arrays(kind, key, build)
+        return cached_arrays(kind, key, build, edition)
     except UserError:
         return build()
 
 
-@functools.cache
-def code_digest(*patterns: str) -> str:
-    """Of what a trace depends on: these files of the package, the libraries under them, and JAX's settings."""
-    paths = (path for pattern in patterns for path in sorted(_PACKAGE.glob(pattern)))
-    settings = [jax.config.values[name] for name in _TRACED_SETTINGS]
-    return digest([*map(version, ("jax", "flax")), settings, *(path.read_text("utf-8") for path in paths)])
-
-
-def kept_trace(function: Callable[..., Any], key: Any, *arguments: Any) -> Any:
+def cached_trace(function: Callable[..., Any], arguments: tuple[Any, ...], key: Any, code: str = "") -> Any:
     """`function(*arguments)`, inside a jitted function. Later runs with that key and these shapes trace nothing."""
     leaves, structure = jax.tree.flatten(arguments)
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
 
-    def trace() -> dict[str, np.ndarray]:
-        flat = jax.jit(lambda *leaves: function(*jax.tree.unflatten(structure, leaves)))
-        return {"program": np.frombuffer(jax.export.export(flat)(*shapes).serialize(), np.uint8)}
+    @jax.jit
+    def of_leaves(*leaves: jax.Array) -> Any:
+        return function(*jax.tree.unflatten(structure, leaves))
 
-    found = cached_or_made("programs", [key, str(structure), str(shapes), jax.default_backend()], trace)
+    def trace() -> Arrays:
+        return {"program": np.frombuffer(jax.export.export(of_leaves)(*shapes).serialize(), np.uint8)}
+
+    setting = [jax.default_backend(), *(jax.config.values[name] for name in _TRACED_SETTINGS)]
+    found = cached_or_made("programs", [key, str(structure), str(shapes), setting], trace, code)
     return jax.export.deserialize(bytearray(found["program"])).call(*leaves)

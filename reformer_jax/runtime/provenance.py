@@ -13,16 +13,27 @@ from reformer_jax import __version__
 _PACKAGE = Path(__file__).parents[1]
 
 
+# Read now. By the time that a program is traced, the files may no longer be the code that runs.
+_SOURCES = {
+    path.relative_to(_PACKAGE).as_posix(): path.read_bytes()
+    for path in sorted(_PACKAGE.rglob("*.py"))
+    if path.parent.name != "configs" and path.is_file()  # Only a wheel has those here.
+}
+
+
+def source_digest(prefix: str = "") -> str:
+    """Of the package's files whose paths begin so."""
+    return hashlib.sha256(
+        b"".join(text for name, text in _SOURCES.items() if name.startswith(prefix))
+    ).hexdigest()[:12]
+
+
 def code_version() -> dict[str, str | None]:
     """`source` is a digest of the package's code, which tells apart copies that have no `revision`."""
-    source = hashlib.sha256()
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        if path.parent.name != "configs":  # Only a wheel has them here.
-            source.update(path.read_bytes())
     return {
         "release": __version__,
         "revision": _revision(),
-        "source": source.hexdigest()[:12],
+        "source": source_digest(),
         "python": platform.python_version(),
         **{name: installed_version(name) for name in ("jax", "flax", "optax", "orbax-checkpoint")},
     }

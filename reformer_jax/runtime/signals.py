@@ -66,13 +66,8 @@ def check() -> None:
         _agree(True)
 
 
-def interruptible(work: Callable[[], _Result]) -> _Result:
-    """`work()`, in a thread that a signal leaves behind. It must run nothing on the devices."""
-    return wait_for(in_thread(work))
-
-
 def in_thread(work: Callable[[], _Result]) -> futures.Future[_Result]:
-    """Unlike an executor's, this thread does not keep the process from ending."""
+    """Unlike an executor's, this thread does not keep the process from ending. It must run nothing on the devices."""
     result: futures.Future[_Result] = futures.Future()
 
     def run() -> None:

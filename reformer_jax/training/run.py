@@ -51,7 +51,7 @@ def make_stage(plan: StagePlan, earlier: Earlier, workdir: epath.Path) -> Stage:
     previous, teacher = _needs(plan, earlier)
     inferred = inferred_labels.stored_or_inferred(plan, teacher, workdir) if teacher else None
     count_ngrams = functools.partial(NgramTable.of, plan.source.corpus, plan.card)
-    ngrams = signals.interruptible(count_ngrams) if plan.name == "scst" else None
+    ngrams = signals.wait_for(signals.in_thread(count_ngrams)) if plan.name == "scst" else None
     return STAGE_KINDS[plan.name](plan, previous, inferred, ngrams)
 
 

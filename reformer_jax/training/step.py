@@ -166,6 +166,9 @@ class Trainer:
             network = Network.bind(plan.card, weights | trained, plan.dtype, placement.platform)
             return self._stage.loss(network, part, constants, nnx.Rngs(jax.random.fold_in(key, index)))
 
+        # Only its divisors are used, which depend on the batch alone, so the compiler drops the rest.
+        whole = terms({}, batches, 0) if parts > 1 else None
+
         def loss(trained: Weights, part: Batches, index: Array | int) -> tuple[Array, Metrics]:
             own = terms(trained, part, index)
             divisors = {name: jnp.maximum(term.divisor, 1) for name, term in (whole or own).items()}
@@ -180,8 +183,6 @@ class Trainer:
             part = lax.with_sharding_constraint(part, placement.by_image)
             return jax.grad(loss, has_aux=True)(self._trained(weights), part, index)
 
-        # Only its divisors are used, which depend on the batch alone, so the compiler drops the rest.
-        whole = terms({}, batches, 0) if parts > 1 else None
         if parts == 1:
             gradients, metrics = of_part(0)
         else:

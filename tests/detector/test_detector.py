@@ -1,3 +1,4 @@
+import threading
 from unittest import mock
 
 import numpy as np
@@ -46,7 +47,7 @@ def test_only_a_request_or_an_older_source_brings_doubtful_boxes(
 @pytest.mark.parametrize("features", ["detr", "siglip"])
 @pytest.mark.parametrize("has_bfloat16", [False, True])
 def test_auto_is_bfloat16_where_the_processor_has_it(tiny_networks, monkeypatch, features, has_bfloat16):
-    about = mock.mock_open(read_data=f"flags : avx2 avx512f {'avx512_bf16' * has_bfloat16} fma")
+    about = mock.mock_open(read_data="flags : avx512_bf16 fma" if has_bfloat16 else "flags : avx512f fma")
     monkeypatch.setattr("reformer_jax.runtime.devices.open", about, raising=False)
     pair = (picture(), Scene(id=0, width=96, height=64, boxes=[[10, 5, 55, 40]]))
     auto, exact = (
@@ -66,6 +67,24 @@ def test_batching_changes_neither_order_nor_features(detector, count):
     for position, (first, second) in zip(range(count), zip(together, alone, strict=True), strict=True):
         assert first.id == second.id == position
         np.testing.assert_allclose(first.features[0], second.features[0], atol=5e-3)
+
+
+def test_closing_early_drops_the_photographs_that_wait(detector, monkeypatch):
+    network, runs, closed = detector._networks._networks["detr"], [], threading.Event()
+
+    def forward(pixels, run=network._forward):
+        runs.append(threading.current_thread())
+        if len(runs) > 8:  # The second window.
+            closed.wait(60)
+        return run(pixels)
+
+    monkeypatch.setattr(network, "_forward", forward)
+    scenes = detector.detect([picture()] * 40, batch_size=1)
+    next(scenes)
+    scenes.close()
+    closed.set()
+    runs[0].join(60)
+    assert len(runs) in (8, 9) and not runs[0].is_alive()
 
 
 def test_caller_may_reuse_its_buffer(detector):

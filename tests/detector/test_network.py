@@ -10,11 +10,12 @@ import safetensors.numpy
 
 from reformer_jax import UserError
 from reformer_jax.detector import Detector
-from reformer_jax.detector.network import BatchedNetwork, compiled, kept
+from reformer_jax.detector.network import BatchedNetwork, cached, compiled
 from reformer_jax.detector.networks.detr import Detr, class_names
 from reformer_jax.detector.networks.resnet import FoldedConv
 from reformer_jax.detector.networks.weights import DETR, Checkpoint, Tensors
 from reformer_jax.feature_source import DEFAULT_SOURCE
+from reformer_jax.runtime import provenance
 from tests.detector import tiny_detr
 
 # From DetrForObjectDetection of Transformers 5.27.1, on `tiny_detr.picture()`. A row for every 20th query:
@@ -85,7 +86,7 @@ def test_the_digest_follows_weights_replaced_in_place(tmp_path):
 def test_a_kept_network_is_not_built_again_and_follows_its_files(copy, tmp_path, monkeypatch, dtype):
     def kept_equals_plain():
         checkpoint, pixels = Checkpoint(DETR, copy, dtype), np.asarray(tiny_detr.picture())[None]
-        boxes = kept(counted, checkpoint)(pixels)[2]
+        boxes = cached(counted, checkpoint)(pixels)[2]
         np.testing.assert_allclose(boxes, compiled(Detr(checkpoint))(pixels)[2], atol=1e-6)
         return len(built)
 
@@ -96,6 +97,12 @@ def test_a_kept_network_is_not_built_again_and_follows_its_files(copy, tmp_path,
     built = []
     monkeypatch.setenv("REFORMER_JAX_CACHE", str(tmp_path / "cache"))
     assert 0 < kept_equals_plain() == kept_equals_plain()
+    before = len(built)
+    monkeypatch.setitem(provenance._SOURCES, "cli/models.py", b"edited")
+    assert kept_equals_plain() == before
+    monkeypatch.setitem(provenance._SOURCES, "detector/networks/detr.py", b"edited")
+    assert kept_equals_plain() > before
+    assert len(list(tmp_path.glob("cache/networks/*/buffer.npy"))) == 1, "the new copy replaces the old"
     tiny_detr.save(copy, seed=1)
     kept_equals_plain()
     config = json.loads((copy / "config.json").read_text())

@@ -25,7 +25,7 @@ from reformer_jax.inference.folder import save_model
 from reformer_jax.inference.model import Model
 from reformer_jax.model.card import Card
 from reformer_jax.model.network import Network
-from reformer_jax.runtime import caches
+from reformer_jax.runtime import caches, provenance
 from reformer_jax.scene import Scene
 from reformer_jax.tools.run_summary import summary
 
@@ -101,8 +101,12 @@ def test_a_later_command_traces_nothing_unless_a_choice_or_the_code_differs(pred
     traced, call = [], questions.Describe.__call__
     monkeypatch.setattr(questions.Describe, "__call__", lambda *each: traced.append(1) or call(*each))
     monkeypatch.setenv("REFORMER_JAX_CACHE", "cache")
-    assert [traces(""), traces(""), traces("--n-best 2", n_best=2)] == [2, 0, 2]  # The graph has more boxes.
-    monkeypatch.setattr(caches, "code_digest", lambda *_: "of another release")
+    assert [traces(""), traces("--seed 1"), traces("--n-best 2", n_best=2)] == [
+        2,
+        0,
+        2,
+    ]  # The graph has more boxes.
+    monkeypatch.setitem(provenance._SOURCES, "model/decoder.py", b"edited")
     assert traces("") == 2
 
 

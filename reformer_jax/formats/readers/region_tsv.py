@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from reformer_jax.errors import UserError
+from reformer_jax.feature_source import BOTTOM_UP
 from reformer_jax.formats.parsing import arrays, json_stream, text
 from reformer_jax.formats.parsing.ids import id_from_text
 from reformer_jax.formats.parsing.piece import Context, Piece, integer, number, size_in
 
-BOTTOM_UP = "bottom-up"
 OSCAR = "oscar-vinvl"
 
 _ID = r"\s*+[^\t]{1,500}?"
