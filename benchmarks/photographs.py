@@ -145,7 +145,7 @@ def _networks(photo: Path, has_peers: bool, repeats: int) -> Rows:
 
 def _our_networks(inputs: dict[str, Any], count: int) -> common.Side:
     """Side by side, as `Detector` runs them."""
-    networks, lanes = reformer_jax.load().detector._networks._networks, ThreadPoolExecutor(len(inputs))
+    networks, lanes = reformer_jax.load().detector._networks.networks, ThreadPoolExecutor(len(inputs))
     return common.Side(
         lambda: list(lanes.map(lambda name: list(networks[name]([inputs[name]] * count)), inputs))
     )

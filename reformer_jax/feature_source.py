@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 
 from reformer_jax.errors import UserError
 
-Features = Literal["detr", "dinov2", "siglip", "own"]
+FeatureNetwork = Literal["detr", "dinov2", "siglip", "own"]
 Detectors = Literal["detr", "owl-vit", "detr+owl-vit"]
 
 # The environment variables that name a local copy of each network's weights.
@@ -62,7 +62,7 @@ class Recipe:
         may_fill: See `fills_regions`.
     """
 
-    features: Features = "detr"
+    features: FeatureNetwork = "detr"
     detector: Detectors = "detr"
     size: int = DEFAULT_SIZE
     owl_vit_size: int = DEFAULT_OWL_VIT_SIZE
@@ -118,7 +118,7 @@ class Recipe:
         _check_version(match[0])
         boxes = sorted(part.split(":") for part in match["boxes"].split("+")) if match["boxes"] else []
         sizes = {name: int(size) for name, size, _ in boxes}
-        digests = {name: match[name] for name in get_args(Features) if match[name]}
+        digests = {name: match[name] for name in get_args(FeatureNetwork) if match[name]}
         return cls(
             list(digests)[-1],
             "+".join(sizes) or "detr",  # type: ignore[arg-type]
@@ -307,4 +307,4 @@ def _check_version(feature_source: str) -> None:
         )
 
 
-DEFAULT_SOURCE = str(Recipe())  # For a model that names no extractor, since it reads no features.
+FEATURELESS_SOURCE = str(Recipe())  # For a model that names no extractor, since it reads no features.

@@ -34,7 +34,7 @@ NO_SIZE = (1, 1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Input:
+class ScoredFile:
     """A file, a packed data set or scenes in memory. `name` is for messages."""
 
     name: str
@@ -43,7 +43,7 @@ class Input:
     scenes: Sequence[Scene] = ()
 
     @classmethod
-    def of(cls, given: Given, role: str) -> "Input":
+    def of(cls, given: Given, role: str) -> "ScoredFile":
         if not isinstance(given, str | os.PathLike):
             scenes = list(given) if isinstance(given, Iterable) else [given]
             if not scenes or not all(isinstance(scene, Scene) for scene in scenes):
@@ -84,14 +84,16 @@ class Paired(NamedTuple):
     file_names: list[list[str]]
 
 
-def read_paired(results: Sequence[Input], references: Sequence[Input], split: str | None = None) -> Paired:
+def read_paired(
+    results: Sequence[ScoredFile], references: Sequence[ScoredFile], split: str | None = None
+) -> Paired:
     """All results must cover the same images. The references may have more."""
     report, roles = Report(), {str(number): given for number, given in enumerate([*results, *references])}
-    found: dict[Input, dict[str, Scene]] = {given: {} for given in results}
+    found: dict[ScoredFile, dict[str, Scene]] = {given: {} for given in results}
     truth_of, names_of, referenced = dict[str, Scene](), dict[str, list[str]](), 0
     with Images(report, scoring=True) as images:
         ids: list[str | int] = []
-        unread: dict[Input, set[str]] = {given: set() for given in results}
+        unread: dict[ScoredFile, set[str]] = {given: set() for given in results}
         for role, given in roles.items():
             splits = [split] if split else _splits_with(ids, given) if given in references else []
             read = given.pieces(report, splits)
@@ -145,7 +147,7 @@ def match_photos(folder: str | os.PathLike[str], file_names: Sequence[Sequence[s
     return found
 
 
-def read_training(given: Input, names: graphs.Names) -> collections.Counter[graphs.Triplet]:
+def read_training(given: ScoredFile, names: graphs.Names) -> collections.Counter[graphs.Triplet]:
     """How often each triplet is in the training split, or in every image if none is marked as such."""
     report, by_split = Report(), dict[bool, collections.Counter[graphs.Triplet]]()
     splits = {"train"}.intersection(given.dataset.splits) if given.dataset else ()
@@ -174,7 +176,7 @@ def some_images(ids: Sequence[str | int]) -> str:
     return f"{len(ids)} {'images' if len(ids) > 1 else 'image'} ({some(ids)})"
 
 
-def _splits_with(ids: Iterable[str | int], given: Input) -> list[str]:
+def _splits_with(ids: Iterable[str | int], given: ScoredFile) -> list[str]:
     """The splits of a packed data set that hold these images. The large one is read only if it has to be."""
     if given.dataset is None:
         return []
@@ -190,8 +192,8 @@ def _splits_with(ids: Iterable[str | int], given: Input) -> list[str]:
 
 
 def _check_images(
-    found: dict[Input, dict[str, Scene]],
-    references: Sequence[Input],
+    found: dict[ScoredFile, dict[str, Scene]],
+    references: Sequence[ScoredFile],
     split: str | None,
     truths: Collection[str],
     referenced: int,
@@ -205,7 +207,7 @@ def _check_images(
         kind = f"is {readers.recognise(given.path).name}, with" if given.path else "has"
         raise UserError(f"{given.name} {kind} no captions or relations in it. Name another.")
 
-    def check_within(given: Input, other: str, keys: Collection[str], remedy: str) -> None:
+    def check_within(given: ScoredFile, other: str, keys: Collection[str], remedy: str) -> None:
         if absent := [scene.id for key, scene in found[given].items() if key not in keys]:
             raise UserError(f"{given.name} has {some_images(absent)} that {other} lacks. {remedy}")
 
@@ -217,7 +219,7 @@ def _check_images(
         _logger.warning(message, len(truths), referenced, where)
 
 
-def _check_column(given: Input, unread: Collection[str], pairs: Sequence[tuple[Scene, Scene]]) -> None:
+def _check_column(given: ScoredFile, unread: Collection[str], pairs: Sequence[tuple[Scene, Scene]]) -> None:
     """A table may hold each reference beside a prediction, under a heading such as the model's name."""
     copies = (words_of(ours.caption or "") in map(words_of, theirs.captions) for ours, theirs in pairs)
     if unread and sum(copies) > 0.9 * len(pairs):
@@ -227,7 +229,7 @@ def _check_column(given: Input, unread: Collection[str], pairs: Sequence[tuple[S
         )
 
 
-def _as_results(given: Input, pieces: Sequence[tuple[readers.Format, Piece]]) -> Iterator[Piece]:
+def _as_results(given: ScoredFile, pieces: Sequence[tuple[readers.Format, Piece]]) -> Iterator[Piece]:
     """Where any row has a prediction, the file's captions are references, and stand in for none."""
     has_predictions = any(piece.caption is not None for _, piece in pieces)
     for kind, piece in pieces:
@@ -245,7 +247,7 @@ def _counts(piece: Piece) -> bool:
     return bool(piece.captions or piece.vouched) or piece.relations is not None
 
 
-def _result(given: Input, pieces: Sequence[Piece], report: Report) -> Scene | None:
+def _result(given: ScoredFile, pieces: Sequence[Piece], report: Report) -> Scene | None:
     results = list(filter(_counts, pieces))
     if len(results) > 1:
         raise _several(given, results[1])
@@ -254,7 +256,7 @@ def _result(given: Input, pieces: Sequence[Piece], report: Report) -> Scene | No
     return _scene(results[0], pieces, report, caption=results[0].caption, renamings=results[0].renamings)
 
 
-def _several(given: Input, piece: Piece) -> UserError:
+def _several(given: ScoredFile, piece: Piece) -> UserError:
     return UserError(
         f"{given.name} has more than one result for image {piece.id!r}. Keep one an image; "
         "a file of reference captions goes after --references."

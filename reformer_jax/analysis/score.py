@@ -15,7 +15,7 @@ from jaxtyping import Float
 from reformer_jax.analysis import tables
 from reformer_jax.analysis.pairing import (
     Given,
-    Input,
+    ScoredFile,
     match_photos,
     read_paired,
     read_renamings,
@@ -70,9 +70,12 @@ def score(
         synonyms: For CHAIR, a file or lines that each list an object's words, its label first, with commas.
         photos: The folder for `Analysis.save`, which is then checked before the scoring.
     """
-    compared = [Input.of(results, "results"), *([] if against is None else [Input.of(against, "against")])]
-    truth = [Input.of(given, "references") for given in _several(references)]
-    trained_on = None if seen is None else Input.of(seen, "seen")
+    compared = [
+        ScoredFile.of(results, "results"),
+        *([] if against is None else [ScoredFile.of(against, "against")]),
+    ]
+    truth = [ScoredFile.of(given, "references") for given in _several(references)]
+    trained_on = None if seen is None else ScoredFile.of(seen, "seen")
     with _warnings() as notes:
         table = read_renamings(names) if names else None
         listed, synonym_lines = _lines(predicates), _lines(synonyms)

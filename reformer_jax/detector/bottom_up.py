@@ -75,7 +75,9 @@ class BottomUp:
     def prepare(self, image: Image.Image, detects: bool) -> Canvas:
         return on_canvas(image, self.recipe.size)
 
-    def scenes(self, prepared: list[tuple[Scene, Canvas]], detects: bool, *_: object) -> Iterator[Scene]:
+    def scenes(
+        self, prepared: list[tuple[Scene, Canvas]], detects: bool, batch_size: int, lanes: object
+    ) -> Iterator[Scene]:
         for scene, (canvas, size) in prepared:
             if detects:
                 regions, count = jax.device_get(self._detect(canvas, size))

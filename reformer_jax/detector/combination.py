@@ -44,7 +44,7 @@ class Combination:
         kinds = [_MODULES[name] for name in folders]
         with ThreadPoolExecutor() as threads:  # Reading releases the interpreter's lock.
             networks = threads.map(BatchedNetwork, kinds, self.checkpoints.values())
-            self._networks = dict(zip(folders, networks, strict=True))
+            self.networks = dict(zip(folders, networks, strict=True))
         digests = {name: checkpoint.digest for name, checkpoint in self.checkpoints.items()}
         self.recipe = dataclasses.replace(recipe, digests={**recipe.digests, **digests})
         self._detr_names = detr.class_names(self.checkpoints["detr"]) if "detr" in recipe.detectors else ()
@@ -71,7 +71,7 @@ class Combination:
     ) -> Iterator[Scene]:
         """Each network starts at once, in its own lane. Side by side they keep a CPU's cores busy."""
         running = {
-            name: self._networks[name]([pixels[name] for _, pixels in prepared], batch_size, lanes[name].map)
+            name: self.networks[name]([pixels[name] for _, pixels in prepared], batch_size, lanes[name].map)
             for name in self._running(detects)
         }
 
@@ -86,7 +86,7 @@ class Combination:
 
     def _running(self, detects: bool) -> list[str]:
         needed = {self.recipe.features, *(self._classes if detects else ())}
-        return [name for name in self._networks if name in needed]
+        return [name for name in self.networks if name in needed]
 
     def _with_detections(self, scene: Scene, outputs: dict[str, Arrays]) -> Scene:
         guesses = [

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from reformer_jax.errors import UserError
-from reformer_jax.feature_source import BOTTOM_UP, DEFAULT_SOURCE
+from reformer_jax.feature_source import BOTTOM_UP, FEATURELESS_SOURCE
 from reformer_jax.formats.parsing.report import MAX_BOXES, Report
 from reformer_jax.formats.photo_files import find_photos, holds_several
 from reformer_jax.formats.photos import PhotoFile, is_photo, read_photo
@@ -45,7 +45,9 @@ def detector_for(
             "This model was trained on features from an unnamed extractor, which cannot be made from a "
             "photograph here. Give it region files, or train on the output of `reformer-jax extract`."
         )
-    return Detector.from_source(card.feature_source or DEFAULT_SOURCE, weights, classes=classes, **options)
+    return Detector.from_source(
+        card.feature_source or FEATURELESS_SOURCE, weights, classes=classes, **options
+    )
 
 
 def is_one_image(source: object) -> bool:

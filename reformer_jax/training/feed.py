@@ -10,14 +10,14 @@ import numpy as np
 from reformer_jax.runtime import ahead, files
 from reformer_jax.training.stages import Batches, Stage
 
-Shape = tuple[int, ...]  # The size of each padded axis.
+PaddedSizes = tuple[int, ...]  # The size of each padded axis.
 
 
 class Dispatch(NamedTuple):
     """With `steps_per_dispatch` above 1, each array has a second axis of that length, filled from the start."""
 
     batches: Batches
-    shape: Shape
+    shape: PaddedSizes
     steps: int
 
 
@@ -46,7 +46,7 @@ class Feed:
 
     def first_of_each_shape(self, start: int) -> list[Dispatch]:
         """Within an epoch from `start`, in the order in which they come."""
-        firsts: dict[Shape, int] = {}
+        firsts: dict[PaddedSizes, int] = {}
         for step in range(start, min(start + self.stage.order.steps_per_epoch, self.stage.plan.steps)):
             firsts.setdefault(self._shape(step), step)
         return [self._one_step(step) for step in firsts.values()]
@@ -62,5 +62,5 @@ class Feed:
     def _one_step(self, step: int) -> Dispatch:
         return self.dispatch(range(step, step + 1))
 
-    def _shape(self, step: int) -> Shape:
+    def _shape(self, step: int) -> PaddedSizes:
         return self.stage.order.batch(step)[1]

@@ -20,7 +20,7 @@ from reformer_jax.model.network import Network, Weights
 from reformer_jax.model.randomness import random_key
 from reformer_jax.model.speedups import cpu_compiler_options
 from reformer_jax.runtime import ahead, signals
-from reformer_jax.training.feed import Dispatch, Shape
+from reformer_jax.training.feed import Dispatch, PaddedSizes
 from reformer_jax.training.optimizer import learning_rate, optimizer
 from reformer_jax.training.stages import Batches, Stage
 from reformer_jax.training.stages.losses import Terms
@@ -44,8 +44,8 @@ class Trainer:
         self._stage, self._placement, self._steps_per_dispatch = stage, plan.placement, steps_per_dispatch
         self._schedule = learning_rate(plan.settings, plan.steps, stage.order.steps_per_epoch)
         self._optimizer = optimizer(plan.settings, self._schedule)
-        self._compiling: dict[Shape, Future[jax.stages.Compiled]] = {}
-        self._compiled: dict[Shape, jax.stages.Compiled] = {}
+        self._compiling: dict[PaddedSizes, Future[jax.stages.Compiled]] = {}
+        self._compiled: dict[PaddedSizes, jax.stages.Compiled] = {}
         shapes = jax.eval_shape(self._start, Network.shapes(plan.card))
         self._shardings = self._placement.of_state(shapes)
         self.state_shapes: State = jax.tree.map(

@@ -9,7 +9,7 @@ from PIL import Image
 
 from reformer_jax import Scene, UserError
 from reformer_jax.detector import Detector
-from reformer_jax.feature_source import DEFAULT_SOURCE, Recipe
+from reformer_jax.feature_source import FEATURELESS_SOURCE, Recipe
 from tests.detector import tiny_detr
 from tests.detector.tiny_detr import picture
 
@@ -70,7 +70,7 @@ def test_batching_changes_neither_order_nor_features(detector, count):
 
 
 def test_closing_early_drops_the_photographs_that_wait(detector, monkeypatch):
-    network, runs, closed = detector._networks._networks["detr"], [], threading.Event()
+    network, runs, closed = detector._networks.networks["detr"], [], threading.Event()
 
     def forward(pixels, run=network._forward):
         runs.append(threading.current_thread())
@@ -142,9 +142,9 @@ def test_source_rebuilds_the_detector(detector, tiny_weights):
     [
         (None, "unnamed extractor"),
         ("oscar", "'oscar' cannot be made"),
-        (DEFAULT_SOURCE.replace("/v1/", "/v2/"), "Upgrade"),
-        (DEFAULT_SOURCE.replace("320", "99999"), "size 99999"),
-        (DEFAULT_SOURCE, "need weights whose SHA-256"),
+        (FEATURELESS_SOURCE.replace("/v1/", "/v2/"), "Upgrade"),
+        (FEATURELESS_SOURCE.replace("320", "99999"), "size 99999"),
+        (FEATURELESS_SOURCE, "need weights whose SHA-256"),
     ],
 )
 def test_other_sources_are_refused_with_the_reason(tiny_weights, source, reason):

@@ -14,7 +14,7 @@ from reformer_jax.detector.network import BatchedNetwork, cached, compiled
 from reformer_jax.detector.networks.detr import Detr, class_names
 from reformer_jax.detector.networks.resnet import FoldedConv
 from reformer_jax.detector.networks.weights import DETR, Checkpoint, Tensors
-from reformer_jax.feature_source import DEFAULT_SOURCE
+from reformer_jax.feature_source import FEATURELESS_SOURCE
 from reformer_jax.runtime import provenance
 from tests.detector import tiny_detr
 
@@ -49,7 +49,7 @@ def test_tiny_weights_match_transformers(tiny_weights):
 
 
 def test_real_weights_match_transformers(real_detr):
-    assert DEFAULT_SOURCE.endswith(real_detr.digest)
+    assert FEATURELESS_SOURCE.endswith(real_detr.digest)
     np.testing.assert_allclose(summary(real_detr), REAL_BY_TRANSFORMERS, atol=1e-4)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
-from reformer_jax.detector.networks.layers import LayerNorm, Linear, Mlp, corners, traced_once
+from reformer_jax.detector.networks.layers import LayerNorm, Linear, Mlp, corners, shares_trace
 from reformer_jax.detector.networks.resnet import ResNet
 from reformer_jax.detector.networks.transformer import checked_heads
 from reformer_jax.detector.networks.weights import Checkpoint, Tensors
@@ -22,7 +22,7 @@ class Attention(nnx.Module):
         self.norm = LayerNorm(layer / f"{name}_layer_norm")
         self.heads = heads
 
-    @traced_once
+    @shares_trace
     def __call__(
         self,
         x: Float[Array, "batch queries width"],
@@ -46,7 +46,7 @@ class FeedForward(nnx.Module):
         self.mlp = Mlp([layer / "fc1", layer / "fc2"])
         self.norm = LayerNorm(layer / "final_layer_norm")
 
-    @traced_once
+    @shares_trace
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         return self.norm(x + self.mlp(x))
 

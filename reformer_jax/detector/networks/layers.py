@@ -12,7 +12,7 @@ from reformer_jax.detector.networks.weights import Tensors
 
 Colour = tuple[float, float, float]
 
-traced_once = jax.jit  # Layers of one shape then share a trace.
+shares_trace = jax.jit  # Among layers of one shape.
 
 
 def normalized(

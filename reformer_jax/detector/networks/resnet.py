@@ -6,7 +6,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, UInt8
 
-from reformer_jax.detector.networks.layers import normalized, product, traced_once
+from reformer_jax.detector.networks.layers import normalized, product, shares_trace
 from reformer_jax.detector.networks.weights import Tensors
 
 
@@ -53,7 +53,7 @@ class Bottleneck(nnx.Module):
     ) -> None:
         self.narrow, self.mix, self.widen, self.shortcut = narrow, mix, widen, shortcut
 
-    @traced_once
+    @shares_trace
     def __call__(
         self, x: Float[Array, "batch y x inputs"], inside: Bool[Array, "_ _ 1"] | None = None
     ) -> Float[Array, "batch y2 x2 outputs"]:

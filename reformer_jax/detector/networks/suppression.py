@@ -11,12 +11,12 @@ from jaxtyping import Array, Float, Int
 from reformer_jax.feature_source import RegionRule
 
 Boxes = Float[Array, "boxes 4"]
-Scores = Float[Array, " boxes"]
+BoxScores = Float[Array, " boxes"]
 
 _CONFIDENT = 0.2
 
 
-def suppress(boxes: Boxes, scores: Scores, overlap: float | Array, most: int | None = None) -> Scores:
+def suppress(boxes: Boxes, scores: BoxScores, overlap: float | Array, most: int | None = None) -> BoxScores:
     """The scores of the best `most` boxes that overlap no better one of them by more than `overlap`."""
     starts, ends = boxes[:, :2].T, boxes[:, 2:].T
     areas = jnp.multiply(*(ends - starts))
@@ -38,13 +38,13 @@ def suppress(boxes: Boxes, scores: Scores, overlap: float | Array, most: int | N
     return jnp.where(jax.lax.while_loop(is_unfinished, keep_best, start)[1], scores, -jnp.inf)
 
 
-def within_classes(boxes: Boxes, scores: Float[Array, "boxes classes"], rule: RegionRule) -> Scores:
+def within_classes(boxes: Boxes, scores: Float[Array, "boxes classes"], rule: RegionRule) -> BoxScores:
     """Anderson et al.'s confidence: a box's best score among the classes in which it survives, or else 0."""
     survivors = jax.vmap(lambda of_class: suppress(boxes, of_class, rule.overlap))(scores.T)
     return jnp.maximum(survivors.max(axis=0), jnp.minimum(scores[:, 0], 0))
 
 
-def across_classes(boxes: Boxes, scores: Float[Array, "boxes classes"], rule: RegionRule) -> Scores:
+def across_classes(boxes: Boxes, scores: Float[Array, "boxes classes"], rule: RegionRule) -> BoxScores:
     """The PyTorch ports' confidence: one suppression for all, eased in tenths until enough boxes are left."""
     overlaps = np.append(np.arange(rule.overlap, 0.999, 0.1), 1)
     survivors = jax.vmap(lambda overlap: suppress(boxes, scores.max(axis=1), overlap, rule.most))(overlaps)
@@ -52,7 +52,7 @@ def across_classes(boxes: Boxes, scores: Float[Array, "boxes classes"], rule: Re
     return survivors[jnp.minimum(counts, rule.least).argmax()]
 
 
-def choose(confidence: Scores, rule: RegionRule) -> tuple[Int[Array, " most"], Int[Array, ""]]:
+def choose(confidence: BoxScores, rule: RegionRule) -> tuple[Int[Array, " most"], Int[Array, ""]]:
     """The best boxes in order, and how many of them count: the confident ones, within the rule's bounds."""
     best, order = jax.lax.top_k(confidence, min(rule.most, len(confidence)))
     return order, jnp.minimum((best >= _CONFIDENT).sum().clip(rule.least), (best > -jnp.inf).sum())

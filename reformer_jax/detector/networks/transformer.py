@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from reformer_jax.detector.networks.layers import LayerNorm, Linear, Mlp, traced_once
+from reformer_jax.detector.networks.layers import LayerNorm, Linear, Mlp, shares_trace
 from reformer_jax.detector.networks.weights import Tensors
 
 # By the names that Transformers' configs give them.
@@ -69,7 +69,7 @@ class Block(nnx.Module):
         self.gains = nnx.List(nnx.Param(layer[name]) for name in names.gains)
         self.heads = settings.heads
 
-    @traced_once
+    @shares_trace
     def __call__(
         self, x: Float[Array, "batch tokens width"], visible: Bool[Array, "tokens tokens"] | None = None
     ) -> Float[Array, "batch tokens width"]:

@@ -49,7 +49,7 @@ class Stage(abc.ABC):
         teaches: The output that it is scored on.
         previous: The model that it starts from.
         inferred: The relation labels of the captioned images.
-        constants: Arrays that every step's loss gets.
+        constants: Arrays that every step's loss gets: for SCST, its table of n-grams.
     """
 
     teaches: ClassVar[str]
