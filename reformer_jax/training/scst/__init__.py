@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any, cast
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array, lax
 from jaxtyping import Float
@@ -14,6 +15,7 @@ from reformer_jax.data.batches import Batch
 from reformer_jax.errors import UserError
 from reformer_jax.model.attention import Memory
 from reformer_jax.model.decoder import Decoder
+from reformer_jax.data.regions import round_up
 from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.inputs import END
 from reformer_jax.model.network import Network
@@ -33,8 +35,13 @@ class SelfCritical(Captions):
 
     @property
     def method(self) -> policy.Method:
-        scst, buckets = self._settings, self.plan.batching.buckets
-        return policy.Method(scst.samples, scst.baseline == "greedy", scst.decoder_dropout, buckets)
+        scst, corpus = self._settings, self.plan.source.corpus
+        # Samples are about as long as the references, which may be far shorter than `max_words`.
+        usual = scst.samples * (np.diff(corpus.caption_starts).mean() + 1)
+        widths = {round_up(int(1.1 * usual * 1.25**i), 4) for i in range(self.plan.batching.buckets - 1)}
+        return policy.Method(
+            scst.samples, scst.baseline == "greedy", scst.decoder_dropout, tuple(sorted(widths))
+        )
 
     def best_by(self, scores: dict[str, float]) -> float | None:
         """CIDEr-D cannot judge a reward of the user's, so with one the last weights are kept."""

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int, UInt32
 
-from reformer_jax.data.regions import round_up
 from reformer_jax.model import speedups
 from reformer_jax.model.attention import Memory
 from reformer_jax.model.decoder import Decoded, Decoder
@@ -60,7 +59,7 @@ def rescore(
     if method.dropout:
         return _in_their_slots(decoder, memory, drawn, samples, seeds)
     full = samples * length
-    widths = sorted({min(round_up(int(full * 0.8**i), 4), full) for i in range(method.buckets)})
+    widths = [*(width for width in method.widths if width < full), full]
     leaves, structure = jax.tree.flatten((decoder, memory))
     floats = {place: leaf for place, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.floating)}
     others = {place: leaf for place, leaf in enumerate(leaves) if place not in floats}

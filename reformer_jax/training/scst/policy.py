@@ -29,12 +29,12 @@ from reformer_jax.training.scst.reward import through_end
 
 
 class Method(NamedTuple):
-    """The choices of a self-critical step. `buckets` changes no result: it is how many widths `fast` compiles."""
+    """The choices of a self-critical step. `widths` change no result: `fast` packs an image's samples in them."""
 
     samples: int
     greedy_baseline: bool = False
     dropout: bool = False
-    buckets: int = 1
+    widths: tuple[int, ...] = ()
 
 
 def roll_out(decoder: Decoder, memory: Memory, seeds: UInt32[Array, " batch"], method: Method) -> Candidates:

@@ -89,11 +89,11 @@ def test_the_policy_gradient_is_that_of_weighted_cross_entropy_also_through_a_ne
 @pytest.mark.parametrize(
     ("card", "method", "platform"),
     [
-        (SMALL.replace(tie_embeddings=False), Method(3, buckets=2), "cpu"),
-        (SMALL.replace(tie_embeddings=True), Method(3, greedy_baseline=True, buckets=2), "cpu"),
+        (SMALL.replace(tie_embeddings=False), Method(3, widths=(16,)), "cpu"),
+        (SMALL.replace(tie_embeddings=True), Method(3, greedy_baseline=True, widths=(16,)), "cpu"),
         (SMALL, Method(3, greedy_baseline=True, dropout=True), "cpu"),
         (SMALL, Method(3, dropout=True), None),
-        (GATED, Method(3, buckets=2), None),
+        (GATED, Method(3, widths=(16,)), None),
     ],
 )
 def test_the_fast_path_has_the_samples_loss_and_gradient_of_the_plain_one(card, method, platform):

@@ -71,6 +71,14 @@ def test_eight_devices_draw_the_dropout_masks_of_one(standing_still, unlearned, 
         np.testing.assert_allclose(curve(tmp_path, name), curve(unlearned, name)[:3], atol=1e-4, rtol=1e-4)
 
 
+def test_one_long_caption_does_not_widen_every_gradient(tiny_data, tmp_path):
+    settings = {"scst.samples": 5, "data.buckets": 3, "model.max_words": 100}
+    widths = tiny.stage("scst", ("", tiny_data[1]), tmp_path, **settings).method.widths
+    captions = [text for scene in reformer_jax.read_scenes(tiny_data[1], "train") for text in scene.captions]
+    usual = 5 * np.mean([len(text.split()) + 1 for text in captions])
+    assert usual < widths[0] < widths[1] < 1.6 * usual
+
+
 @pytest.mark.parametrize("asked", [False, True])
 def test_it_has_dropout_only_if_asked(asked, tiny_data, tmp_path):
     stage = tiny.stage("scst", ("", tiny_data[1]), tmp_path, **{"scst.encoder_dropout": asked})
