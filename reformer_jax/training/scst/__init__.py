@@ -12,10 +12,10 @@ from jaxtyping import Float
 
 from reformer_jax.config import ScstConfig, chosen
 from reformer_jax.data.batches import Batch
+from reformer_jax.data.regions import round_up
 from reformer_jax.errors import UserError
 from reformer_jax.model.attention import Memory
 from reformer_jax.model.decoder import Decoder
-from reformer_jax.data.regions import round_up
 from reformer_jax.model.encoder import Encoded
 from reformer_jax.model.inputs import END
 from reformer_jax.model.network import Network
