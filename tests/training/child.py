@@ -56,7 +56,8 @@ def reach(moment):
 
 
 def note_read(split, indices, *_):
-    if split.name == "train" and len(indices) <= 8:  # Not the one sample that standardises features.
+    # Not planning's look at one image, or the sample that standardises features.
+    if split.name == "train" and 1 < len(indices) <= 8:
         print(f"read {len(indices)} images", file=sys.stderr, flush=True)
     return ""
 
