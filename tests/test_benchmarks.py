@@ -12,7 +12,7 @@ SETTINGS = [f"model.{key}={value}" for key, value in SMALL.items()]
 
 
 def cells(printed):
-    rows = (line.strip("| ").split(" | ") for line in printed.splitlines() if line.startswith("|"))
+    rows = (re.split(r" *\| *", line.strip("| ")) for line in printed.splitlines() if line.startswith("|"))
     return {title.strip("`"): rest for title, *rest in rows}
 
 
