@@ -45,14 +45,13 @@ class BoxWeights(nnx.Module):
         # Weights start near 1, where the ReLU is open and the layer is plain attention.
         self.kernel = table(64 if config.box_sinusoids else 4, outputs, 0.02, rngs)
         self.bias = nnx.Param(jnp.ones(outputs))
-        self.sinusoids = geometry.sinusoids
 
     def __call__(
         self, boxes: Float[Array, "batch regions 4"]
     ) -> list[Float[Array, "batch heads regions regions"]]:
         embedded = geometry.displacements(boxes, self.config.box_size_plus_one)
         if self.config.box_sinusoids:
-            embedded = self.sinusoids(embedded)
+            embedded = geometry.sinusoids(embedded)
         weights = jnp.dot(embedded, self.kernel[...], precision=lax.Precision.HIGHEST) + self.bias[...]
         logs = jnp.log(jnp.maximum(weights, 1e-6)).transpose(0, 3, 1, 2)
         return jnp.split(logs, self.config.encoder_layers, axis=1)

@@ -1,7 +1,6 @@
 """A CPU's stand-ins for stock operations. They change no equation, and docs/results.md has each one's gain."""
 
 import functools
-import math
 import operator
 import os
 from collections.abc import Callable
@@ -9,22 +8,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import Array, lax
 from jaxtyping import Float
 
 from reformer_jax.config import ModelConfig, code_in
 from reformer_jax.model.decoder import Decoder
-from reformer_jax.model.encoder import BoxWeights, Encoder
-from reformer_jax.model.geometry import FREQUENCIES
+from reformer_jax.model.encoder import Encoder
 from reformer_jax.model.layers import Residual
 
 Matmul = Callable[..., Array]  # Called as `lax.dot_general` is.
-_FEW_ROWS = 32  # Up to here a matmul is quickest with the weights as its left operand.
-_VECTOR = 8  # Floats in a register.
-_SINE = np.polynomial.Chebyshev.interpolate(lambda turns: np.sin(math.tau * turns), 13, [-0.5, 0.5])
-_SINE_TERMS = _SINE.convert(kind=np.polynomial.Polynomial).coef[::-2].tolist()  # The odd ones, highest first.
 
 
 def cpu_compiler_options() -> dict[str, Any]:
@@ -47,8 +40,6 @@ def tune_for_cpu(network: nnx.Module, config: ModelConfig) -> None:
     )
     network.set_attributes(has_stock_matmul, dot_general=dot_general)
     network.set_attributes(Residual, add=add_once)
-    if config.box_attention:
-        network.set_attributes(BoxWeights, sinusoids=sinusoids)
     if not code_in(config):  # A variant need not be a pure function of arrays.
         network.set_attributes(nnx.Any(Encoder, Decoder), run_layer=traced_once)
 
@@ -123,12 +114,7 @@ def _thin_matmul(
     weights: Float[Array, "outputs inputs"], x: Float[Array, "*rows inputs"], *_: Any, **__: Any
 ) -> Float[Array, "*rows outputs"]:
     rows = x.reshape(-1, x.shape[-1]).astype(weights.dtype)
-    if len(rows) > _FEW_ROWS:
-        return _dot(rows, weights, True).reshape(*x.shape[:-1], -1)
-    filling = -len(rows) % _VECTOR if len(rows) > _VECTOR // 2 else 0  # A whole vector beats most of one.
-    padded = jnp.pad(rows, [(0, filling), (0, 0)])
-    product = lax.optimization_barrier(_dot(weights, padded, True))
-    return product.T[: len(rows)].reshape(*x.shape[:-1], -1)
+    return _dot(rows, weights, True).reshape(*x.shape[:-1], -1)
 
 
 @jax.custom_vjp
@@ -142,14 +128,6 @@ _unfused.defvjp(lambda x: (_unfused(x), None), lambda _, gradient: (_unfused(gra
 def add_once(x: Float[Array, "*shape"], y: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """XLA's CPU compiler fuses a sum into each consumer, and so repeats the whole residual stream many times."""
     return _unfused(x + y)
-
-
-def sinusoids(values: Float[Array, "*shape 4"]) -> Float[Array, "*shape 64"]:
-    """As in `geometry`, by a polynomial. XLA's CPU compiler takes each sine by itself, which is ten times slower."""
-    of_sines = (values[..., None] * (FREQUENCIES / math.tau)).reshape(*values.shape[:-1], 32)
-    turns: Array = jnp.tile(of_sines, 2) + np.array([0, 0.25], np.float32).repeat(32)
-    turns -= jnp.round(turns)
-    return turns * functools.reduce(lambda total, term: total * turns**2 + term, _SINE_TERMS)
 
 
 def dot_general(

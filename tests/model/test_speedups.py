@@ -32,7 +32,7 @@ def test_layers_that_are_traced_once_draw_the_masks_of_any_platform():
     assert np.abs(tuned(weights, 0) - tuned(weights, 1)).max() > 0.1
 
 
-@pytest.mark.parametrize("images", [1, 5, 17])  # Rows that are left as they are, padded, and put first.
+@pytest.mark.parametrize("images", [1, 5])
 def test_transposed_weights_find_the_same_captions(images):
     def search(platform, weights):
         network = Network.bind(CARD, weights, platform=platform)
