@@ -23,6 +23,7 @@ class Round(NamedTuple):
     extent: Extent
     captions: dict[str, float]
     settings: dict[str, Any]
+    share: float = 1.0  # Of its weights in the model. The rest are those that it began with.
 
 
 ROUNDS = [
@@ -35,6 +36,17 @@ ROUNDS = [
         Extent(flickr=2500, related=1000, others=0, detected=1000, lends=True),
         {"fair": 2.5, "biased": 1.6, "flickr": 2.0, "layouts": 0.3},
         {"captions.steps": 2200, "captions.learning_rate": 6e-4, "data.max_regions": 20},
+    ),
+    Round(
+        Extent(flickr=2700, related=1000, others=0, detected=2700, lends=True, validates=False),
+        {"fair": 2.0, "biased": 1.4, "flickr": 2.2, "layouts": 0.3},
+        {
+            "captions.steps": 1800,
+            "captions.learning_rate": 5e-4,
+            "data.max_regions": 20,
+            "phrase_weight": 2.0,
+        },
+        share=0.5,
     ),
 ]
 GRAPHS = {"vrd": 2.0, "genome": 0.5, "verbs": 1.5, "places": 0.7, "entities": 0.9, "parsed": 1.3}
@@ -71,7 +83,7 @@ _parser.add_argument("work", type=Path, help="for the cache, the packed sets and
 @recipe.command(_parser)
 def main(args: argparse.Namespace) -> None:
     photographs, start = Photographs(args.work), "coco-6k"
-    for number, (extent, captions, settings) in enumerate(ROUNDS, 1):
+    for number, (extent, captions, settings, share) in enumerate(ROUNDS, 1):
         folder = args.work / f"round-{number}"
         if not (folder / "model" / CARD_FILE).exists():
             sets = Sets(args.data, args.sydney, photographs, folder / "sets", extent)
@@ -84,6 +96,11 @@ def main(args: argparse.Namespace) -> None:
             )
             reformer_jax.train(config, folder / "run")
             card, weights = load_model(folder / "run")
+            if share < 1:
+                weights = {
+                    name: share * weights[name] + (1 - share) * x
+                    for name, x in load_model(start).weights.items()
+                }
             halves = {name: array.astype(np.float16) for name, array in weights.items()}
             save_model(folder / "model", card.replace(**DECODING), halves)
         start = str(folder / "model")

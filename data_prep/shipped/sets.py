@@ -38,6 +38,7 @@ class Extent(NamedTuple):
     others: int  # Of 30,540.
     detected: int  # Of Flickr's. The detectors also read the fair ones with five captions.
     lends: bool  # Whether the rest borrow `Surroundings` from those.
+    validates: bool = True  # If not, a run keeps its last weights.
 
 
 class Sets:
@@ -45,6 +46,7 @@ class Sets:
         self, data: Path, sydney: Path, photographs: Photographs, folder: Path, extent: Extent
     ) -> None:
         self._data, self._folder, self._photographs, self._lends = data, folder, photographs, extent.lends
+        self._validates = extent.validates
         self._coco, self._flickr = self._read("coco/photographed"), self._read("graphs/flickr8k_entities")
         ids = map(int, (data / "coco/sydney_ids.txt").read_text().split())
         self._paths: dict[str | int, Path] = {id_: sydney / f"data/{n}.jpg" for n, id_ in enumerate(ids)}
@@ -82,9 +84,8 @@ class Sets:
 
     def fair(self) -> Iterator[Scene]:
         """A fair sample of COCO, with the validation photographs."""
-        return self._captioned(
-            s for s in self._coco if s.split == "val" or (s.id in self._fair and s.id in self._seen)
-        )
+        wanted = self._fair & self._seen | {s.id for s in self._coco if s.split == "val" and self._validates}
+        return self._captioned(s for s in self._coco if s.id in wanted)
 
     def biased(self) -> Iterator[Scene]:
         """The other photographs of COCO, each with a person, a vehicle, a street fixture or a pet."""
