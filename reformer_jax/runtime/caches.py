@@ -16,7 +16,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from reformer_jax.errors import UserError
 from reformer_jax.runtime import files, locks, provenance
 
-Arrays = dict[str, np.ndarray]
+ByName = dict[str, np.ndarray]
 _TRACED_SETTINGS = "jax_enable_x64", "jax_default_matmul_precision"
 _XLA_CACHES = "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"
 
@@ -46,7 +46,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def cached_arrays(kind: str, key: Any, build: Callable[[], Arrays], edition: str = "") -> Arrays:
+def cached_arrays(kind: str, key: Any, build: Callable[[], ByName], edition: str = "") -> ByName:
     """`build()`, which may depend on nothing but `key` and `edition`. A new edition replaces the last."""
     folder = cache_folder() / kind / digest(key)
     listing = folder / f"names{edition}.json"
@@ -70,13 +70,15 @@ def cached_arrays(kind: str, key: Any, build: Callable[[], Arrays], edition: str
         ) from error
 
 
-def cached_or_made(kind: str, key: Any, build: Callable[[], Arrays], code: str | None = None) -> Arrays:
+def cached_or_made(kind: str, key: Any, build: Callable[[], ByName], code: str | None = None) -> ByName:
     """Describing a photograph needs no cache that can be written.
 
     `code` begins the paths of the package's files that `build` runs. When they change, it runs again.
     """
-    libraries = [provenance.installed_version(name) for name in ("jax", "flax")]
-    edition = "" if code is None else digest([provenance.source_digest(code), libraries])
+    edition = ""
+    if code is not None:
+        libraries = [provenance.installed_version(name) for name in ("jax", "flax")]
+        edition = digest([provenance.source_digest(code), libraries])
     try:
         return cached_arrays(kind, key, build, edition)
     except UserError:
@@ -92,7 +94,7 @@ def cached_trace(function: Callable[..., Any], arguments: tuple[Any, ...], key: 
     def of_leaves(*leaves: jax.Array) -> Any:
         return function(*jax.tree.unflatten(structure, leaves))
 
-    def trace() -> Arrays:
+    def trace() -> ByName:
         return {"program": np.frombuffer(jax.export.export(of_leaves)(*shapes).serialize(), np.uint8)}
 
     setting = [jax.default_backend(), *(jax.config.values[name] for name in _TRACED_SETTINGS)]
