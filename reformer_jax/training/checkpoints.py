@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import json
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +28,7 @@ from reformer_jax.training.step import State
 _logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _SMALL = 2**15
+_TENSORSTORE_STATUS = re.compile(r"[A-Z_]{7,}: ")  # Each of its errors begins with one, such as NOT_FOUND.
 
 
 @dataclasses.dataclass
@@ -180,8 +182,9 @@ def _silence_echoes() -> None:
     earlier_hook = sys.unraisablehook
 
     def is_news(record: logging.LogRecord) -> bool:
-        text = f"{record.pathname} {record.msg}"
-        return record.levelno < logging.ERROR or not ("/orbax/" in text or "source locations=" in text)
+        error = record.exc_info[1] if record.exc_info else ""
+        is_echo = "/orbax/" in record.pathname or _TENSORSTORE_STATUS.match(str(error))
+        return record.levelno < logging.ERROR or not is_echo
 
     def hook(unraisable: Any) -> None:
         trace = unraisable.exc_traceback  # TensorStore's callbacks come from C++, so theirs begin in asyncio.

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 import shutil
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+import tensorstore
 from etils import epath
 
 from reformer_jax import UserError
@@ -128,3 +130,13 @@ def test_damage_and_a_full_disk_take_one_line_each(tmp_path):
     assert len(lines) == 2, "\n".join(lines)
     assert "2 is damaged" in lines[0]
     assert lines[1].startswith("Saving a checkpoint") and "File too large" in lines[1]
+
+
+def test_a_read_that_fails_after_the_first_is_not_logged_but_other_errors_are(tmp_path, caplog):
+    """Which of the reads in flight end before Orbax closes its loop is a race, so this one is made to."""
+    with opened(tmp_path / "run"), pytest.raises(ValueError) as missing:
+        tensorstore.open({"driver": "zarr", "kvstore": (tmp_path / "absent").as_uri()}).result()
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        for error in (missing.value, ValueError("the user's own")):
+            loop.create_future().set_exception(error)
+    assert [str(record.exc_info[1]) for record in caplog.records if record.exc_info] == ["the user's own"]
