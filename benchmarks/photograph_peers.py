@@ -29,16 +29,17 @@ _NETWORKS: dict[str, Callable[[], Any]] = {
 
 def network(name: str, dtype: str, height: int, width: int) -> Callable[[], Any]:
     """One image through the same layers as ours. The weights are random, which changes no time."""
-    where = {"device": _DEVICE, "dtype": getattr(torch, dtype)}
+    where = {"device": _DEVICE, "dtype": torch.float32 if dtype == "int8" else getattr(torch, dtype)}
     model, pixels = _NETWORKS[name]().to(**where).eval(), torch.rand(1, 3, height, width).to(**where)
+    if dtype == "int8":  # What PyTorch can do without calibration. It leaves convolutions in float32.
+        model = torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear})
 
     @torch.inference_mode()
     def run() -> Any:
         if name != "owl-vit":
             return model(pixels)[0].cpu()
-        cells = model.image_embedder(pixels, interpolate_pos_encoding=True)[
-            0
-        ]  # As ours, without the text tower.
+        # As ours, without the text tower.
+        cells = model.image_embedder(pixels, interpolate_pos_encoding=True)[0]
         boxes = model.box_predictor(cells.flatten(1, 2), cells, interpolate_pos_encoding=True)
         return boxes.cpu(), model.class_head.dense0(cells).cpu()
 
@@ -52,9 +53,7 @@ def main() -> None:
     parser.add_argument("--no-tiles", action="store_true", help="read one small copy, and not up to 17 tiles")
     args = parser.parse_args()
     processor = hf.AutoProcessor.from_pretrained(_SMOLVLM, do_image_splitting=not args.no_tiles)
-    dtype = (
-        torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-    )  # As our networks choose.
+    dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
     model = hf.AutoModelForImageTextToText.from_pretrained(_SMOLVLM, dtype=dtype).to(_DEVICE)
     message = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": _PROMPT}]}
     prompt, results = processor.apply_chat_template([message], add_generation_prompt=True), []

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from benchmarks import common
 from benchmarks.common import IMAGES
 from reformer_jax.analysis.tables import markdown_table
+from reformer_jax.detector.networks import int8
 from reformer_jax.runtime import devices, signals
 
 OURS = ("cross-entropy", "cross-entropy with relation head", "SCST", "SCST with dropout", "beam 5", "greedy")
@@ -93,11 +94,17 @@ def matmul_peak(precision: str) -> dict[str, Any]:
 
 def _matmul_peak(precision: str) -> dict[str, Any]:
     """The fastest of many runs of a few large square matmuls, over all devices."""
-    dtype, device = devices.matmul_dtype(precision), jax.devices()[0]
-    multiply = jax.jit(lambda x: jnp.matmul(x, x, precision="highest" if dtype == jnp.float32 else None))
+    dtype, device = jnp.int8 if precision == "int8" else devices.matmul_dtype(precision), jax.devices()[0]
+
+    @jax.jit
+    def multiply(x: jax.Array) -> jax.Array:
+        if dtype == jnp.int8:
+            return int8.dot(x.view(jnp.uint8), x)
+        return jnp.matmul(x, x, precision="highest" if dtype == jnp.float32 else None)
+
     results = []
     for size in (1024, 2048) if device.platform == "cpu" else (4096, 8192):
-        matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
+        matrix = jax.random.normal(jax.random.key(0), (size, size)).astype(dtype)
         times = common.time_calls(lambda x=matrix: multiply(x).block_until_ready(), repeats=10, period=4)  # type: ignore[misc]
         results.append({**times, "flops": 2 * size**3 * jax.device_count()})
     best = max(results, key=lambda result: result["flops"] / result["least"])

@@ -16,7 +16,7 @@ from reformer_jax.detector.network import compiled, in_groups
 from reformer_jax.detector.networks.siglip import Siglip, SiglipHead
 from reformer_jax.detector.networks.weights import SIGLIP, Checkpoint
 from reformer_jax.formats.photos import read_photo
-from reformer_jax.runtime.devices import matmul_dtype, photograph_precision
+from reformer_jax.runtime.devices import photograph_dtype
 from reformer_jax.runtime.files import write_whole
 from reformer_jax.scene import Scene
 
@@ -28,8 +28,7 @@ class Photographs:
     """SigLIP's patches take 300 kB a photograph, and give the features of any boxes."""
 
     def __init__(self, cache: Path) -> None:
-        dtype = matmul_dtype(photograph_precision())
-        self._cache, self.siglip = cache, Checkpoint(SIGLIP, dtype=dtype)
+        self._cache, self.siglip = cache, Checkpoint(SIGLIP, dtype=photograph_dtype())
         for name in ("patches", "detections"):
             (cache / name).mkdir(parents=True, exist_ok=True)
 

@@ -49,7 +49,7 @@ class Detector:
         overlap: Faster R-CNN suppresses a box that overlaps a better one by more than this, 0.3.
         refine: Whether Faster R-CNN's box head moves the boxes, which then suppress across classes.
         labels: The file that names Faster R-CNN's classes.
-        precision: Of the products: "float32", "bfloat16", or "auto" for bfloat16 on a CPU that has it.
+        precision: Of the products: "float32", "bfloat16", or "auto" for bfloat16 or int8 on a CPU that has it.
     """
 
     def __init__(
@@ -121,8 +121,9 @@ class Detector:
         if precision == "auto":
             # Doubtful boxes nearly tie, so that rounding would choose others than a model was trained on.
             is_sturdy = isinstance(recipe, Recipe) and not recipe.fills_regions
-            precision = devices.photograph_precision() if is_sturdy else "float32"
-        dtype = devices.matmul_dtype(precision)
+            dtype = devices.photograph_dtype() if is_sturdy else np.dtype(np.float32)
+        else:
+            dtype = devices.matmul_dtype(precision)
         if isinstance(recipe, Recipe):
             self._networks: Combination | BottomUp = Combination(recipe, weights, dtype, own)
         else:

@@ -31,12 +31,19 @@ def _has_bfloat16(platform: str) -> bool:
     return not any(re.fullmatch(r"[1-7]\.\d+", capability) for capability in capabilities)
 
 
-def photograph_precision() -> str:
-    """Of the networks that read photographs: bfloat16 on an x86 processor that has it. Arm's is not timed."""
+def photograph_dtype() -> jnp.dtype:
+    """Of the networks that read photographs: what an x86 processor has instructions for. Arm's are not timed."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as about:
-        if jax.default_backend() == "cpu" and re.search(r"\b(avx512|amx)_bf16\b", about.read()):
-            return "bfloat16"
-    return "float32"
+        flags = set(about.read().split()) if jax.default_backend() == "cpu" else set()
+        if flags & {"avx512_bf16", "amx_bf16"}:
+            return jnp.dtype("bfloat16")
+        if "avx512_vnni" in flags and jax.__version_info__ >= (
+            0,
+            10,
+            2,
+        ):  # An older XLA may lack the kernels.
+            return jnp.dtype("int8")
+    return jnp.dtype("float32")
 
 
 def installed_gpus() -> list[str]:

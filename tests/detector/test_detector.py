@@ -44,10 +44,13 @@ def test_only_a_request_or_an_older_source_brings_doubtful_boxes(
         np.testing.assert_array_equal(scene.features, next(exact.detect([picture()])).features)
 
 
-@pytest.mark.parametrize("features", ["detr", "siglip"])
-@pytest.mark.parametrize("has_bfloat16", [False, True])
-def test_auto_is_bfloat16_where_the_processor_has_it(tiny_networks, monkeypatch, features, has_bfloat16):
-    about = mock.mock_open(read_data="flags : avx512_bf16 fma" if has_bfloat16 else "flags : avx512f fma")
+@pytest.mark.parametrize(
+    ("features", "flag"),
+    [("detr", "avx512_bf16"), ("siglip", "avx512_bf16"), ("siglip", "avx512_vnni"), ("siglip", "avx512f")],
+)
+def test_auto_is_what_the_processor_has_instructions_for(tiny_networks, monkeypatch, features, flag):
+    monkeypatch.setattr("jax.__version_info__", (0, 10, 2))
+    about = mock.mock_open(read_data=f"flags : {flag} fma")
     monkeypatch.setattr("reformer_jax.runtime.devices.open", about, raising=False)
     pair = (picture(), Scene(id=0, width=96, height=64, boxes=[[10, 5, 55, 40]]))
     auto, exact = (
@@ -57,7 +60,7 @@ def test_auto_is_bfloat16_where_the_processor_has_it(tiny_networks, monkeypatch,
         for name in ("auto", "float32")
     )
     error = np.linalg.norm(auto - exact) / np.linalg.norm(exact)
-    assert 0 < error < 0.03 if has_bfloat16 else error == 0
+    assert error == 0 if flag == "avx512f" else 0 < error < 0.03
 
 
 @pytest.mark.parametrize("count", [0, 6, 9, 50])

@@ -82,7 +82,7 @@ def test_the_digest_follows_weights_replaced_in_place(tmp_path):
     assert len(digests) == 2
 
 
-@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.int8])
 def test_a_kept_network_is_not_built_again_and_follows_its_files(copy, tmp_path, monkeypatch, dtype):
     def kept_equals_plain():
         checkpoint, pixels = Checkpoint(DETR, copy, dtype), np.asarray(tiny_detr.picture())[None]

@@ -30,8 +30,8 @@ BLANK = Scene(id=0, width=96, height=64)
 pytestmark = pytest.mark.usefixtures("tiny_networks")
 
 
-def pooled(scene):
-    return next(Detector(size=64, detector="detr", precision="float32").pool([(picture(), scene)]))
+def pooled(scene, precision="float32"):
+    return next(Detector(size=64, detector="detr", precision=precision).pool([(picture(), scene)]))
 
 
 def test_tiny_weights_match_transformers():
@@ -44,7 +44,10 @@ def test_real_weights_match_transformers(monkeypatch):
         Checkpoint(SIGLIP).file("model.safetensors")
     except UserError as error:
         pytest.skip(f"needs SigLIP's weights: {error}")
-    np.testing.assert_allclose(pooled(BLANK).features[[0, 2], :6], REAL_BY_TRANSFORMERS, atol=3e-4)
+    exact = pooled(BLANK).features.astype(float)
+    np.testing.assert_allclose(exact[[0, 2], :6], REAL_BY_TRANSFORMERS, atol=3e-4)
+    monkeypatch.setattr("reformer_jax.runtime.devices.photograph_dtype", lambda: np.dtype(np.int8))
+    assert 0 < np.linalg.norm(pooled(BLANK, "auto").features - exact) < 0.06 * np.linalg.norm(exact)
 
 
 def test_views_follow_any_number_of_given_boxes_once():

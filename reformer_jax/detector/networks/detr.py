@@ -5,7 +5,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
-from reformer_jax.detector.networks.layers import LayerNorm, Linear, Mlp, corners, shares_trace
+from reformer_jax.detector.networks.layers import LayerNorm, Linear, Mlp, corners, inner_linear, shares_trace
 from reformer_jax.detector.networks.resnet import ResNet
 from reformer_jax.detector.networks.transformer import checked_heads
 from reformer_jax.detector.networks.weights import Checkpoint, Tensors
@@ -43,7 +43,7 @@ class Attention(nnx.Module):
 
 class FeedForward(nnx.Module):
     def __init__(self, layer: Tensors) -> None:
-        self.mlp = Mlp([layer / "fc1", layer / "fc2"])
+        self.mlp = Mlp([layer / "fc1", layer / "fc2"], linear=inner_linear)
         self.norm = LayerNorm(layer / "final_layer_norm")
 
     @shares_trace

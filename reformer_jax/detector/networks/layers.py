@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
+from reformer_jax.detector.networks import int8
 from reformer_jax.detector.networks.weights import Tensors
 
 Colour = tuple[float, float, float]
@@ -44,7 +45,7 @@ class Linear(nnx.Module):
     """One layer of a checkpoint, or several that read the same input, side by side."""
 
     def __init__(self, *layers: Tensors, bias: bool = True) -> None:
-        weight = np.concatenate([layer["weight"] for layer in layers], dtype=layers[0].checkpoint.dtype)
+        weight = np.concatenate([layer["weight"] for layer in layers], dtype=layers[0].checkpoint.float_type)
         self.kernel = nnx.Param(weight.reshape(len(weight), -1))
         self.bias = nnx.Param(np.concatenate([layer["bias"] for layer in layers])) if bias else None
 
@@ -53,9 +54,19 @@ class Linear(nnx.Module):
         return y if self.bias is None else y + self.bias[...]
 
 
+def inner_linear(*layers: Tensors) -> Linear | int8.Linear:
+    """One of the large layers inside a transformer. Those that read pixels or write boxes need more than 8 bits."""
+    return int8.Linear(*layers) if layers[0].checkpoint.dtype == np.int8 else Linear(*layers)
+
+
 class Mlp(nnx.Module):
-    def __init__(self, layers: Iterable[Tensors], activation: Callable[[Array], Array] = nnx.relu) -> None:
-        self.layers = nnx.List(map(Linear, layers))
+    def __init__(
+        self,
+        layers: Iterable[Tensors],
+        activation: Callable[[Array], Array] = nnx.relu,
+        linear: Callable[[Tensors], Callable[[Array], Array]] = Linear,
+    ) -> None:
+        self.layers = nnx.List(map(linear, layers))
         self.activation = activation
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:

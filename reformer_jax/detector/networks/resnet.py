@@ -4,10 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, UInt8
+from jaxtyping import Array, Bool, Float, Shaped, UInt8
 
+from reformer_jax.detector.networks import int8
 from reformer_jax.detector.networks.layers import normalized, product, shares_trace
 from reformer_jax.detector.networks.weights import Tensors
+
+_WIDE = 128
 
 
 class FoldedConv(nnx.Module):
@@ -20,31 +23,34 @@ class FoldedConv(nnx.Module):
         kernel, dtype = conv["weight"] * np.reshape(scale, (-1, 1, 1, 1)), conv.checkpoint.dtype
         outputs, inputs, self.side, _ = kernel.shape
         # On a CPU a product beats XLA's convolution, which is float32, unless copying the windows costs more.
-        self.is_product = self.side == 1 or (dtype != np.float32 and inputs >= 128)
-        if self.is_product:
-            self.kernel = nnx.Param(
-                kernel.astype(dtype, copy=False).transpose(0, 2, 3, 1).reshape(outputs, -1)
-            )
+        self.is_product = self.side == 1 or (dtype != np.float32 and inputs >= _WIDE)
+        rows = kernel.transpose(0, 2, 3, 1).reshape(outputs, -1)
+        if not self.is_product:
+            self.kernel: nnx.Param | int8.Kernel = nnx.Param(kernel.transpose(2, 3, 1, 0))
+        elif dtype == np.int8 and inputs >= _WIDE:
+            self.kernel = int8.Kernel(rows)
         else:
-            self.kernel = nnx.Param(kernel.transpose(2, 3, 1, 0))
+            self.kernel = nnx.Param(rows.astype(conv.checkpoint.float_type, copy=False))
         self.bias = nnx.Param(norm["bias"] - norm["running_mean"] * scale if norm else conv["bias"])
         self.stride, self.dilation = stride, dilation
 
     def __call__(self, x: Float[Array, "batch y x inputs"]) -> Float[Array, "batch y2 x2 outputs"]:
-        kernel, stride, margin = self.kernel[...], self.stride, self.side // 2 * self.dilation
-        padding = [(margin, margin)] * 2
-        if self.is_product:
-            padded = jnp.pad(x.astype(kernel.dtype), [(0, 0), *padding, (0, 0)])
-            (rows, columns), starts = x.shape[1:3], range(0, 2 * margin + 1, self.dilation)
-            windows = [
-                padded[:, i : i + rows : stride, j : j + columns : stride] for i in starts for j in starts
-            ]
-            return product(jnp.concatenate(windows, axis=-1), kernel) + self.bias[...]
-        layout = ("NHWC", "HWIO", "NHWC")
-        x = jax.lax.conv_general_dilated(
-            x, kernel, (stride, stride), padding, None, (self.dilation,) * 2, layout
-        )
+        if isinstance(self.kernel, int8.Kernel):
+            x = self.kernel.convolve(x, self._windows)
+        elif self.is_product:
+            x = product(self._windows(x.astype(self.kernel.dtype)), self.kernel[...])
+        else:
+            strides, dilations, layout = (self.stride,) * 2, (self.dilation,) * 2, ("NHWC", "HWIO", "NHWC")
+            padding = [(self.side // 2 * self.dilation,) * 2] * 2
+            x = jax.lax.conv_general_dilated(x, self.kernel[...], strides, padding, None, dilations, layout)
         return x + self.bias[...]
+
+    def _windows(self, x: Shaped[Array, "batch y x inputs"]) -> Shaped[Array, "batch y2 x2 window"]:
+        stride, margin = self.stride, self.side // 2 * self.dilation
+        padded = jnp.pad(x, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+        (rows, columns), starts = x.shape[1:3], range(0, 2 * margin + 1, self.dilation)
+        windows = [padded[:, i : i + rows : stride, j : j + columns : stride] for i in starts for j in starts]
+        return jnp.concatenate(windows, axis=-1)
 
 
 class Bottleneck(nnx.Module):

@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from reformer_jax.detector.networks.layers import LayerNorm, Linear, Mlp, shares_trace
+from reformer_jax.detector.networks.layers import LayerNorm, Linear, Mlp, inner_linear, shares_trace
 from reformer_jax.detector.networks.weights import Tensors
 
 # By the names that Transformers' configs give them.
@@ -63,9 +63,9 @@ CLIP_NAMES = BlockNames(
 class Block(nnx.Module):
     def __init__(self, layer: Tensors, settings: Settings, names: BlockNames = CLIP_NAMES) -> None:
         self.norms = nnx.List(LayerNorm(layer / name, settings.epsilon) for name in names.norms)
-        self.query_key_value = Linear(*(layer / name for name in names.projections))
-        self.output = Linear(layer / names.output)
-        self.mlp = Mlp([layer / "mlp.fc1", layer / "mlp.fc2"], settings.activation)
+        self.query_key_value = inner_linear(*(layer / name for name in names.projections))
+        self.output = inner_linear(layer / names.output)
+        self.mlp = Mlp([layer / "mlp.fc1", layer / "mlp.fc2"], settings.activation, inner_linear)
         self.gains = nnx.List(nnx.Param(layer[name]) for name in names.gains)
         self.heads = settings.heads
 

@@ -67,11 +67,13 @@ class Checkpoint:
     """One copy of a network's files. Each is fetched and read when first asked for.
 
     Args:
-        dtype: What the kernels of its products are kept in. Their sums are float32 in any case.
+        dtype: What the kernels of its products are kept in. Their sums are float32 in any case. With int8, the
+            layers that cannot take it are kept in `float_type`.
     """
 
     def __init__(self, model: HubModel, folder: Folder = None, dtype: DTypeLike = np.float32) -> None:
         self.model, self.folder, self.dtype = model, folder or os.environ.get(model.variable), np.dtype(dtype)
+        self.float_type = np.dtype(np.float32) if self.dtype == np.int8 else self.dtype
 
     def local(self, name: str) -> Path | None:
         """Where the file is, unless it has yet to be downloaded."""
