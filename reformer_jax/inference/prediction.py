@@ -26,6 +26,7 @@ from reformer_jax.scene import Phrase, Relation, Scene
 
 # Everything is "on" the whole image, which says nothing. With a doubtful box's score, those rank low.
 _WHOLE_IMAGE_SCORE = 0.25
+_CONSENSUS_BATCH = 8  # More leave a CPU's cache, and wait for the longest of more captions.
 _STEERED_SEARCH: Choices = {"beam": 8, "length_penalty": 0.6}
 
 
@@ -52,7 +53,10 @@ def predictions(
 ) -> Iterator[tuple[Scene, Scene]]:
     """Each scene with its prediction."""
     question, card = question_of(predictor, decoding), predictor.card
-    for batch, shape in predictor.batches(scenes, decoding.images_at_once(batch_size, card.beam_size)):
+    size = decoding.images_at_once(batch_size, card.beam_size)
+    if predictor.placement.platform == "cpu" and decoding.is_by_consensus(card.beam_size):
+        size = min(size, _CONSENSUS_BATCH)
+    for batch, shape in predictor.batches(scenes, size):
         for scene, found in zip(batch, start_batch(predictor, question, batch, shape), strict=True):
             yield scene, _with_every_true_box(predictor, decoding, scene, found)
 

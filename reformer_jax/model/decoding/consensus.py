@@ -13,7 +13,7 @@ from reformer_jax.model.decoding.prefixes import Candidates, Rules, Speakers
 from reformer_jax.model.decoding.sampling import sample
 from reformer_jax.model.inputs import END, FIRST_WORD
 
-_ROUNDS, _TEMPERATURE = 4, 0.7  # Each round draws as many samples as there are beams.
+_ROUNDS, _TEMPERATURE = 2, 0.7  # Each round draws as many samples as there are beams.
 _LONGEST_NGRAM, _LENGTH_SIGMA = 4, 6.0  # As in CIDEr-D.
 _FUNCTION_WORDS = 8  # Ids are in order of frequency, so these are "a", "on", "of" and the like.
 Caption = Int[Array, " max_words"]
@@ -27,7 +27,8 @@ def consensus(speakers: Speakers, beams: int, rules: Rules) -> Candidates:
     def draw(seed: Array) -> Int[Array, "batch samples max_words"]:
         return sample(speakers, jnp.full(batch, seed), beams, rules, _TEMPERATURE)[0].tokens
 
-    votes = jnp.concatenate(jax.lax.map(draw, jnp.arange(_ROUNDS, dtype=jnp.uint32)), axis=1)
+    # The beam votes too. Its captions cost nothing more, and are worth as many samples again.
+    votes = jnp.concatenate([found.tokens, *jax.lax.map(draw, jnp.arange(_ROUNDS, dtype=jnp.uint32))], axis=1)
     best = jax.lax.map(lambda image: _elected(*image), (found, votes))
     return jax.tree.map(lambda x: x[jnp.arange(batch), best, None], found)
 
