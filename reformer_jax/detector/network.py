@@ -18,12 +18,19 @@ from reformer_jax.runtime.caches import cached_or_made, cached_trace
 Arrays = tuple[np.ndarray, ...]  # What a network returns, for one image.
 Mapper = Callable[..., Iterator[Any]]  # `map`, or an executor's.
 NETWORKS_CODE = "detector/network"  # This file, and the folder networks/.
+# They keep the networks' barriers, and use AVX-512 where there is any.
+_CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander", "xla_cpu_prefer_vector_width": 512}
 
 
 def compiled(module: nnx.Module, method: str = "__call__") -> functools.partial[Any]:
     """A method of the module as a compiled function, with its weights on the device."""
     forward, weights = _pure(module, method)
-    return functools.partial(jax.jit(forward), jax.device_put(weights))
+    return _bound(forward, weights)
+
+
+def _bound(forward: Callable[..., Any], weights: list[Any]) -> functools.partial[Any]:
+    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+    return functools.partial(jax.jit(forward, compiler_options=options), jax.device_put(weights))
 
 
 def _pure(module: nnx.Module, method: str = "__call__") -> tuple[Callable[..., Any], list[Array]]:
@@ -55,7 +62,7 @@ def cached(kind: Callable[[Checkpoint], nnx.Module], checkpoint: Checkpoint) -> 
     stored = cached_or_made("networks", key, converted, NETWORKS_CODE)
     places = json.loads(stored["places"].item())
     weights = [np.ndarray(shape, dtype, stored["buffer"], start) for shape, dtype, start in places]
-    return functools.partial(jax.jit(forward), jax.device_put(weights))
+    return _bound(forward, weights)
 
 
 def _in_one_buffer(weights: list[Array]) -> dict[str, np.ndarray]:

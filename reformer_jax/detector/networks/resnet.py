@@ -66,7 +66,8 @@ class Bottleneck(nnx.Module):
         """Cells that are not `inside` count as padding."""
         narrowed = nnx.relu(self.narrow(x))
         residual = self.widen(nnx.relu(self.mix(narrowed if inside is None else narrowed * inside)))
-        return nnx.relu(residual + (self.shortcut(x) if self.shortcut else x))
+        # Without the barrier, a CPU's compiler repeats all of a stage's sums in each block.
+        return jax.lax.optimization_barrier(nnx.relu(residual + (self.shortcut(x) if self.shortcut else x)))
 
 
 class ResNet(nnx.Module):

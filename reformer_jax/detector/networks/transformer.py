@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -13,6 +14,8 @@ from jaxtyping import Array, Bool, Float
 
 from reformer_jax.detector.networks.layers import LayerNorm, Linear, Mlp, inner_linear, shares_trace
 from reformer_jax.detector.networks.weights import Tensors
+
+_Head = Float[Array, "batch tokens size"]
 
 # By the names that Transformers' configs give them.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -75,15 +78,20 @@ class Block(nnx.Module):
     ) -> Float[Array, "batch tokens width"]:
         attention_gain, mlp_gain = [gain[...] for gain in self.gains] or [1, 1]
         projected = self.query_key_value(self.norms[0](x)).reshape(*x.shape[:2], 3 * self.heads, -1)
-        # Heads come before tokens: a CPU multiplies that layout without copying it.
-        query, key, value = jnp.split(projected.swapaxes(1, 2), 3, axis=1)
-        scores = query / math.sqrt(query.shape[-1]) @ key.mT
-        scores = scores if visible is None else jnp.where(visible, scores, -jnp.inf)
-        # A softmax, divided only after the product, where there are fewer numbers.
-        weights = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
-        attended = weights @ value / weights.sum(axis=-1, keepdims=True)
-        x += self.output(attended.swapaxes(1, 2).reshape(x.shape)) * attention_gain
+        heads = jnp.split(jnp.moveaxis(projected, 2, 0), 3)
+        # One head's scores fit in a CPU's cache.
+        at_once = None if jax.default_backend() == "cpu" else self.heads
+        attended = jax.lax.map(lambda head: _attend(visible, *head), heads, batch_size=at_once)
+        x += self.output(jnp.moveaxis(attended, 0, 2).reshape(x.shape)) * attention_gain
         return x + self.mlp(self.norms[1](x)) * mlp_gain
+
+
+def _attend(visible: Bool[Array, "tokens tokens"] | None, query: _Head, key: _Head, value: _Head) -> _Head:
+    scores = query / math.sqrt(query.shape[-1]) @ key.mT
+    scores = scores if visible is None else jnp.where(visible, scores, -jnp.inf)
+    # A softmax, divided only after the product, where there are fewer numbers.
+    weights = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
+    return weights @ value / weights.sum(axis=-1, keepdims=True)
 
 
 class VisionTransformer(nnx.Module):
