@@ -24,7 +24,8 @@ from benchmarks import common
 
 _CHECKOUT = Path(__file__).parents[1]
 _SMOLVLM = {"SmolVLM": [], "SmolVLM-no-tiles": ["--no-tiles"]}
-_NAMES = ["predict", *_SMOLVLM, "parts", "networks"]
+_OURS = {"predict": [], "predict-float32": ["--precision=float32"]}
+_NAMES = [*_OURS, *_SMOLVLM, "parts", "networks"]
 Rows = list[Sequence[str]]
 
 
@@ -81,8 +82,9 @@ def _print(header: Sequence[str], rows: Rows) -> None:
 
 def _commands(args: argparse.Namespace, has_peers: bool, folder: Path) -> dict[str, Command]:
     commands, predict = {}, ["reformer_jax", "predict"]
-    if "predict" in args.only:
-        commands["predict"] = Command(predict, _CHECKOUT, folder / "ours.jsonl")
+    for name, flags in _OURS.items():
+        if name in args.only:
+            commands[name] = Command([*predict, *flags], _CHECKOUT, folder / f"{name}.jsonl")
     if args.against:
         commands[f"predict of {args.against.name}"] = Command(predict, args.against, folder / "other.jsonl")
     for name, flags in _SMOLVLM.items():
