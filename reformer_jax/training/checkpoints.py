@@ -28,7 +28,7 @@ from reformer_jax.training.step import State
 _logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _SMALL = 2**15
-_TENSORSTORE_STATUS = re.compile(r"[A-Z_]{7,}: ")  # Each of its errors begins with one, such as NOT_FOUND.
+_STATUS = re.compile(r"\b[A-Z_]{7,}: ")  # Each of TensorStore's errors has one, such as NOT_FOUND.
 
 
 @dataclasses.dataclass
@@ -183,8 +183,9 @@ def _silence_echoes() -> None:
 
     def is_news(record: logging.LogRecord) -> bool:
         error = record.exc_info[1] if record.exc_info else ""
-        is_echo = "/orbax/" in record.pathname or _TENSORSTORE_STATUS.match(str(error))
-        return record.levelno < logging.ERROR or not is_echo
+        # XLA's errors have such a status too, and are `RuntimeError`s.
+        is_tensorstores = _STATUS.search(str(error)) and not isinstance(error, RuntimeError)
+        return record.levelno < logging.ERROR or not ("/orbax/" in record.pathname or is_tensorstores)
 
     def hook(unraisable: Any) -> None:
         trace = unraisable.exc_traceback  # TensorStore's callbacks come from C++, so theirs begin in asyncio.

@@ -136,7 +136,8 @@ def test_a_read_that_fails_after_the_first_is_not_logged_but_other_errors_are(tm
     """Which of the reads in flight end before Orbax closes its loop is a race, so this one is made to."""
     with opened(tmp_path / "run"), pytest.raises(ValueError) as missing:
         tensorstore.open({"driver": "zarr", "kvstore": (tmp_path / "absent").as_uri()}).result()
+    others = [ValueError("the user's own"), jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")]
     with contextlib.closing(asyncio.new_event_loop()) as loop:
-        for error in (missing.value, ValueError("the user's own")):
+        for error in (missing.value, *others):
             loop.create_future().set_exception(error)
-    assert [str(record.exc_info[1]) for record in caplog.records if record.exc_info] == ["the user's own"]
+    assert [record.exc_info[1] for record in caplog.records if record.exc_info] == others
