@@ -32,11 +32,11 @@ def time_photographs(paths: list[str], weights: str | None, repeats: int) -> dic
 
 def compile_for(device: Any, weights: str | None) -> dict[str, int]:
     """A run uses one chip, whatever the slice."""
-    program = compiled(BottomUp(BottomUpRecipe(), weights).network)
+    program: Any = compiled(BottomUp(BottomUpRecipe(), weights).network)
     sharding = jax.sharding.SingleDeviceSharding(device)
     arguments = (*program.args, *on_canvas(Image.new("RGB", (640, 480)), BOTTOM_UP_SIZE))
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
-    jitted: Any = program.func
+    jitted = jax.jit(program.func.__wrapped__)  # Without this host's compiler options.
     memory = jitted.lower(*shapes).compile().memory_analysis()
     return {"argument_bytes": memory.argument_size_in_bytes, "scratch_bytes": memory.temp_size_in_bytes}
 

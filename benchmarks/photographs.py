@@ -187,16 +187,21 @@ def _parts(photos: list[Path]) -> Rows:
 
 
 def _network_inputs(photo: Path) -> tuple[str, dict[str, tuple[Any, float]]]:
-    """Their precision, and each one's pixels, with its FLOPs by the compiler's count."""
+    """Their precision, and each one's pixels, with its FLOPs in float32 by the compiler's count."""
+    import jax
+
     from reformer_jax.detector.combination import _MODULES
     from reformer_jax.detector.network import compiled
+    from reformer_jax.detector.networks.weights import Checkpoint
     from reformer_jax.formats.photos import read_photo
 
     combination: Any = reformer_jax.load().detector._networks
 
     def flops(name: str, pixels: Any) -> float:
-        program: Any = compiled(_MODULES[name](combination.checkpoints[name]))
-        return program.func.lower(*program.args, pixels[None]).cost_analysis()["flops"]
+        own = combination.checkpoints[name]
+        program: Any = compiled(_MODULES[name](Checkpoint(own.model, own.folder)))
+        unrolled = jax.disable_jit()(program.func.__wrapped__)  # A loop's body would count only once.
+        return jax.jit(unrolled).lower(*program.args, pixels[None]).cost_analysis()["flops"]
 
     prepared = combination.prepare(read_photo(photo), detects=True)
     inputs = {name: (pixels, flops(name, pixels)) for name, pixels in prepared.items()}

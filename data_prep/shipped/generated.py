@@ -21,7 +21,7 @@ from reformer_jax.detector.network import compiled
 from reformer_jax.detector.networks.layers import LayerNorm, Linear
 from reformer_jax.detector.networks.siglip import _settings
 from reformer_jax.detector.networks.transformer import Block
-from reformer_jax.detector.networks.weights import Checkpoint
+from reformer_jax.detector.networks.weights import SIGLIP, Checkpoint
 from reformer_jax.runtime.caches import cached_arrays
 from reformer_jax.scene import Scene
 from reformer_jax.text import tokenize
@@ -46,7 +46,9 @@ class _TextTower(nnx.Module):
         return self.head(self.norm(x[:, -1]))
 
 
-def word_vectors(siglip: Checkpoint, words: Sequence[str]) -> Float[np.ndarray, "words width"]:
+def word_vectors(words: Sequence[str]) -> Float[np.ndarray, "words width"]:
+    siglip = Checkpoint(SIGLIP)
+
     def embed() -> dict[str, np.ndarray]:
         tokenizer = Tokenizer.from_file(str(siglip.file("tokenizer.json")))
         tower = compiled(_TextTower(siglip))

@@ -28,7 +28,7 @@ class Photographs:
     """SigLIP's patches take 300 kB a photograph, and give the features of any boxes."""
 
     def __init__(self, cache: Path) -> None:
-        self._cache, self.siglip = cache, Checkpoint(SIGLIP, dtype=photograph_dtype())
+        self._cache, self._siglip = cache, Checkpoint(SIGLIP, dtype=photograph_dtype())
         for name in ("patches", "detections"):
             (cache / name).mkdir(parents=True, exist_ok=True)
 
@@ -71,8 +71,8 @@ class Photographs:
 
     @functools.cached_property
     def _tower(self) -> Callable:
-        return compiled(Siglip(self.siglip))
+        return compiled(Siglip(self._siglip))
 
     @functools.cached_property
     def _head(self) -> Callable:
-        return compiled(SiglipHead(self.siglip))
+        return compiled(SiglipHead(self._siglip))

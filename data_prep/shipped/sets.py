@@ -99,7 +99,7 @@ class Sets:
         layouts = [s for s in self._read("coco/layouts") if s.split == "train" and s.id not in self._held_out]
         words = generated.common_words(layouts)
         real = [scene for name in ("fair", "biased") for scene in read_scenes(self.folder(name), "train")]
-        generator = generated.Generator(real, words, generated.word_vectors(self._photographs.siglip, words))
+        generator = generated.Generator(real, words, generated.word_vectors(words))
         for scene in layouts:
             if scene.id not in self._seen:
                 yield generator.with_features(self._as_if_read(scene), _random(scene))

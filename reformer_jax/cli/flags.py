@@ -59,7 +59,7 @@ def add_precision(parser: argparse.ArgumentParser, about: str) -> None:
 def add_decoding(parser: argparse.ArgumentParser, batch_size: int) -> None:
     add_code(parser)
     parser.add_argument("--batch-size", type=int, default=batch_size, metavar="N")
-    add_precision(parser, "auto is bfloat16 on a TPU, or a GPU that has it")
+    add_precision(parser, "auto is what the chip is quick at: bfloat16, or int8 for photographs on some CPUs")
     group = parser.add_argument_group("decoding")
     for field in dataclasses.fields(Decoding):
         flag = "--" + field.name.replace("_", "-")

@@ -118,12 +118,13 @@ class Detector:
     ) -> None:
         if classes is not None:
             recipe = dataclasses.replace(recipe, classes=split_classes(classes))
-        if precision == "auto":
-            # Doubtful boxes nearly tie, so that rounding would choose others than a model was trained on.
-            is_sturdy = isinstance(recipe, Recipe) and not recipe.fills_regions
-            dtype = devices.photograph_dtype() if is_sturdy else np.dtype(np.float32)
-        else:
+        if precision != "auto":
             dtype = devices.matmul_dtype(precision)
+        elif isinstance(recipe, Recipe) and not recipe.fills_regions:
+            # In int8, DINOv2's features of a plain background are off by over a tenth.
+            dtype = devices.photograph_dtype(takes_int8=recipe.features == "siglip")
+        else:  # Doubtful boxes nearly tie, so that rounding would choose others than a model was trained on.
+            dtype = np.dtype(np.float32)
         if isinstance(recipe, Recipe):
             self._networks: Combination | BottomUp = Combination(recipe, weights, dtype, own)
         else:

@@ -54,7 +54,7 @@ def load(
     """Opens a model folder or `hf://OWNER/NAME`, a list of them as an ensemble, or else the shipped model.
 
     Args:
-        precision: Of matmul inputs: "float32", "bfloat16", or "auto" for bfloat16 where the chip has it.
+        precision: Of matmul inputs: "float32", "bfloat16", or "auto" for what the chip is quick at.
         classes: What the detector looks for in photographs.
         code: A model's own classes or feature extractor, or the Python file that defines them.
     """

@@ -31,17 +31,14 @@ def _has_bfloat16(platform: str) -> bool:
     return not any(re.fullmatch(r"[1-7]\.\d+", capability) for capability in capabilities)
 
 
-def photograph_dtype() -> jnp.dtype:
+def photograph_dtype(takes_int8: bool = True) -> jnp.dtype:
     """Of the networks that read photographs: what an x86 processor has instructions for. Arm's are not timed."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as about:
         flags = set(about.read().split()) if jax.default_backend() == "cpu" else set()
         if flags & {"avx512_bf16", "amx_bf16"}:
             return jnp.dtype("bfloat16")
-        if "avx512_vnni" in flags and jax.__version_info__ >= (
-            0,
-            10,
-            2,
-        ):  # An older XLA may lack the kernels.
+        # An older XLA may lack the kernels.
+        if takes_int8 and "avx512_vnni" in flags and jax.__version_info__ >= (0, 10, 2):
             return jnp.dtype("int8")
     return jnp.dtype("float32")
 

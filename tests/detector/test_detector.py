@@ -45,10 +45,18 @@ def test_only_a_request_or_an_older_source_brings_doubtful_boxes(
 
 
 @pytest.mark.parametrize(
-    ("features", "flag"),
-    [("detr", "avx512_bf16"), ("siglip", "avx512_bf16"), ("siglip", "avx512_vnni"), ("siglip", "avx512f")],
+    ("features", "flag", "rounds"),
+    [
+        ("detr", "avx512_bf16", True),
+        ("siglip", "avx512_bf16", True),
+        ("siglip", "avx512_vnni", True),
+        ("dinov2", "avx512_vnni", False),
+        ("siglip", "avx512f", False),
+    ],
 )
-def test_auto_is_what_the_processor_has_instructions_for(tiny_networks, monkeypatch, features, flag):
+def test_auto_is_what_the_processor_has_instructions_for(
+    tiny_networks, tiny_dinov2_weights, monkeypatch, features, flag, rounds
+):
     monkeypatch.setattr("jax.__version_info__", (0, 10, 2))
     about = mock.mock_open(read_data=f"flags : {flag} fma")
     monkeypatch.setattr("reformer_jax.runtime.devices.open", about, raising=False)
@@ -60,7 +68,7 @@ def test_auto_is_what_the_processor_has_instructions_for(tiny_networks, monkeypa
         for name in ("auto", "float32")
     )
     error = np.linalg.norm(auto - exact) / np.linalg.norm(exact)
-    assert error == 0 if flag == "avx512f" else 0 < error < 0.03
+    assert 0 < error < 0.03 if rounds else error == 0
 
 
 @pytest.mark.parametrize("count", [0, 6, 9, 50])

@@ -9,6 +9,7 @@ from reformer_jax.detector.network import compiled
 from reformer_jax.detector.networks import int8
 from reformer_jax.detector.networks.resnet import FoldedConv
 from reformer_jax.detector.networks.weights import DETR, Checkpoint, Tensors
+from reformer_jax.runtime.devices import photograph_dtype
 
 dot = jax.jit(int8.dot)
 
@@ -30,7 +31,7 @@ def test_the_product_of_bytes_is_exact_even_at_their_ends(seed, at_ends):
     np.testing.assert_array_equal(dot(rows, counts), rows.astype(int) @ counts.T.astype(int))
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 10, 2), reason="int8 is not used with this JAX")
+@pytest.mark.skipif(photograph_dtype() != np.int8, reason="needs a processor on which int8 is used")
 def test_the_compiler_does_not_widen_the_bytes():
     program = dot.lower(np.ones((196, 768), np.uint8), np.ones((512, 768), np.int8)).compile().as_text()
     assert "s32[196,512]" in program and "s32[512,768]" not in program

@@ -46,7 +46,7 @@ def test_real_weights_match_transformers(monkeypatch):
         pytest.skip(f"needs SigLIP's weights: {error}")
     exact = pooled(BLANK).features.astype(float)
     np.testing.assert_allclose(exact[[0, 2], :6], REAL_BY_TRANSFORMERS, atol=3e-4)
-    monkeypatch.setattr("reformer_jax.runtime.devices.photograph_dtype", lambda: np.dtype(np.int8))
+    monkeypatch.setattr("reformer_jax.runtime.devices.photograph_dtype", lambda takes_int8: np.dtype(np.int8))
     assert 0 < np.linalg.norm(pooled(BLANK, "auto").features - exact) < 0.06 * np.linalg.norm(exact)
 
 

@@ -10,7 +10,7 @@ from reformer_jax.detector.networks import int8
 from reformer_jax.detector.networks.layers import normalized, product, shares_trace
 from reformer_jax.detector.networks.weights import Tensors
 
-_WIDE = 128
+_WIDE = 128  # Channels. With fewer, rounding them or copying their windows costs more than it gains.
 
 
 class FoldedConv(nnx.Module):
@@ -22,7 +22,7 @@ class FoldedConv(nnx.Module):
         scale = norm["weight"] / np.sqrt(norm["running_var"] + 1e-5) if norm else np.float32(1)
         kernel, dtype = conv["weight"] * np.reshape(scale, (-1, 1, 1, 1)), conv.checkpoint.dtype
         outputs, inputs, self.side, _ = kernel.shape
-        # On a CPU a product beats XLA's convolution, which is float32, unless copying the windows costs more.
+        # On a CPU a product beats XLA's convolution, which is float32.
         self.is_product = self.side == 1 or (dtype != np.float32 and inputs >= _WIDE)
         rows = kernel.transpose(0, 2, 3, 1).reshape(outputs, -1)
         if not self.is_product:
