@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 import reformer_jax
 from data_prep import recipe
@@ -47,6 +48,16 @@ ROUNDS = [
             "phrase_weight": 2.0,
         },
         share=0.5,
+    ),
+    Round(
+        Extent(flickr=6000, related=4828, others=30_540, detected=6000, lends=True, validates=False),
+        {"fair": 3.0, "biased": 1.0, "flickr": 2.2, "layouts": 0.45},
+        {
+            "captions.steps": 4000,
+            "captions.learning_rate": 7e-4,
+            "data.max_regions": 20,
+            "phrase_weight": 2.0,
+        },
     ),
 ]
 GRAPHS = {"vrd": 2.0, "genome": 0.5, "verbs": 1.5, "places": 0.7, "entities": 0.9, "parsed": 1.3}
@@ -98,12 +109,20 @@ def main(args: argparse.Namespace) -> None:
             card, weights = load_model(folder / "run")
             if share < 1:
                 weights = {
-                    name: share * weights[name] + (1 - share) * x
-                    for name, x in load_model(start).weights.items()
+                    name: _blend(weights[name], x, share) for name, x in load_model(start).weights.items()
                 }
             halves = {name: array.astype(np.float16) for name, array in weights.items()}
             save_model(folder / "model", card.replace(**DECODING), halves)
         start = str(folder / "model")
+
+
+def _blend(
+    own: Float[np.ndarray, "..."], earlier: Float[np.ndarray, "..."], share: float
+) -> Float[np.ndarray, "..."]:
+    """New labels and predicates come last, and keep their own weights."""
+    blend, common = np.array(own), tuple(map(slice, earlier.shape))
+    blend[common] = share * blend[common] + (1 - share) * earlier
+    return blend
 
 
 if __name__ == "__main__":
