@@ -30,6 +30,8 @@ BEYOND_COCO = {
     **dict.fromkeys(["wheel", "lamp", "cabinet", "counter", "shelf"], 0.2),
     **dict.fromkeys(["shoe", "glove", "desk", "building"], 0.25),
 }
+# Unlike a doubtful helmet or lamp, a doubtful one of these is usually there.
+BACKDROPS = ["grass", "field", "water", "sand", "sky", "snow", "road", "sidewalk", "mountain", "tree"]
 
 
 def split_classes(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -89,16 +89,17 @@ class Combination:
         return [name for name in self.networks if name in needed]
 
     def _with_detections(self, scene: Scene, outputs: dict[str, Arrays]) -> Scene:
-        guesses = [
-            _detr_guesses(outputs[name], classes, self._detr_names)
-            if name == "detr"
-            else _owl_vit_guesses(outputs[name], classes, self._class_embeddings)
-            for name, classes in self._classes.items()
-        ]
+        guesses, doubtful = [], None
+        if classes := self._classes.get("detr"):
+            guesses.append(_detr_guesses(outputs["detr"], classes, self._detr_names))
+        if classes := self._classes.get("owl-vit"):
+            doubtful = _owl_vit_guesses(outputs["owl-vit"], classes, self._class_embeddings)
+            guesses.append(regions.without_nested(doubtful))
         if self.recipe.fills_regions:
             boxes, labels, scores = guesses[0].take(regions.choose_detections(*guesses[0]))
         else:
-            boxes, labels, scores = regions.distinct_detections(guesses)
+            found = regions.distinct_detections(guesses)
+            boxes, labels, scores = regions.with_backdrop(found, doubtful) if doubtful else found
         if self.recipe.features != "siglip":  # Grass, snow and water are no class of COCO's.
             boxes = np.vstack([WHOLE_IMAGE, boxes])
             labels, scores = np.append(VIEW_LABEL, labels), np.append(1, scores)
@@ -162,7 +163,7 @@ def _owl_vit_guesses(outputs: Arrays, classes: Sequence[str], class_embeddings: 
     logits = embeddings @ class_embeddings.T + biases
     best, floors = logits.argmax(1), [BEYOND_COCO.get(name, OWL_VIT_FLOOR) for name in classes]
     scores = expit(logits.max(1) - logit(floors)[best] + logit(regions.FLOOR))
-    return regions.without_nested(Guesses(boxes.clip(0, 1), np.array(classes)[best], scores))
+    return Guesses(boxes.clip(0, 1), np.array(classes)[best], scores)
 
 
 def _own_features(function: OwnFeatures, photo: Image.Image, boxes: Boxes) -> Features:

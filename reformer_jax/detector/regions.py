@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from reformer_jax.boxes import areas
+from reformer_jax.detector.classes import BACKDROPS
 
 Boxes = Float[np.ndarray, "regions 4"]
 Features = Float[np.ndarray, "regions channels"]
@@ -21,7 +22,7 @@ _DUPLICATE_OVERLAP = 0.7
 _DOUBTFUL_OVERLAP = 0.5
 
 # Without doubtful boxes to fill up with: the least score, and the most boxes kept.
-FLOOR = 0.7
+FLOOR, _BACKDROP_FLOOR = 0.7, 0.45
 _MOST_OF_A_CLASS, _MOST_OF_A_DETECTOR = 6, 13
 _SAME_THING, _INSIDE, _SAME_PLACE = 0.55, 0.85, 0.8
 
@@ -64,6 +65,15 @@ def distinct_detections(by_detector: Sequence[Guesses]) -> Guesses:
         ):
             chosen.append(guess)
     return found.take(chosen)
+
+
+def with_backdrop(found: Guesses, guesses: Guesses) -> Guesses:
+    """Things of one kind make no graph, so they get the best guess at what lies around them."""
+    is_other = np.isin(guesses.labels, BACKDROPS) & ~np.isin(guesses.labels, found.labels)
+    scores = np.where(is_other, guesses.scores, 0)
+    if len(set(found.labels)) != 1 or scores.max() < _BACKDROP_FLOOR:
+        return found
+    return Guesses(*map(np.concatenate, zip(found, guesses.take([scores.argmax()]), strict=True)))
 
 
 def choose_detections(boxes: Boxes, classes: np.ndarray, scores: np.ndarray) -> Int[np.ndarray, " chosen"]:

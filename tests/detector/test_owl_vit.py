@@ -96,6 +96,24 @@ def test_each_thing_is_kept_once_and_the_first_detector_names_it():
     ]
 
 
+@pytest.mark.parametrize(
+    ("labels", "score", "added"),
+    [
+        (["bear"], 0.5, ["grass"]),
+        (["bear", "bear"], 0.5, ["grass"]),
+        (["bear"], 0.4, []),
+        (["bear", "rock"], 0.5, []),
+        (["grass"], 0.5, []),
+    ],
+)
+def test_things_of_one_kind_get_a_doubtful_backdrop_but_no_doubtful_thing(labels, score, added):
+    found = guesses(*(([0, 0, 0.5, 0.5], label, 0.9) for label in labels))
+    doubtful = guesses(
+        ([0, 0, 1, 1], "helmet", 0.69), ([0, 0, 1, 1], "sky", 0.3), ([0, 0, 1, 1], "grass", score)
+    )
+    assert list(regions.with_backdrop(found, doubtful).labels) == labels + added
+
+
 @given(st.integers(0, 1000), st.integers(1, 80))
 def test_no_box_is_doubled_and_all_fit_beside_the_views(seed, count):
     random = np.random.default_rng(seed)
