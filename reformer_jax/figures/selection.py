@@ -57,10 +57,10 @@ def shown_relations(
             if r.probability is None or r.probability >= least
         ]
 
-    first, confident = (
-        [*asked_for, *among(named, _IF_NAMED * min_confidence)],
-        named + _confident(scene, distinct),
-    )
+    # Not between two of a kind, since "person looking at person" is a model's weak guess at any crowd.
+    weak = [r for r in among(named, _IF_ALONE * min_confidence) if len(set(_reading(scene, r)[::2])) == 2]
+    first = [*asked_for, *(among(named, _IF_NAMED * min_confidence) or weak[:1])]
+    confident = named + _confident(scene, distinct)
     for boxes in (confident, [*confident, whole_image_box(scene)], distinct):
         best = max((r.probability or 0 for r in among(boxes, 0)), default=0)
         if shown := _with_room(scene, first + among(boxes, max(min_confidence, _RELATION_FLOOR * best))):
@@ -165,22 +165,25 @@ def _confident(scene: Scene, boxes: list[int]) -> list[int]:
 
 def _with_room(scene: Scene, candidates: Iterable[Relation]) -> tuple[Relation, ...]:
     """As many, in order, as make a graph that is easy to read."""
-
-    def reading(relation: Relation) -> tuple[object, ...]:
-        labels = scene.labels or range(len(scene.boxes))
-        return labels[relation.subject], relation.predicate, labels[relation.object]
-
     chosen: list[Relation] = []
     for relation in candidates:
         ends = {relation.subject, relation.object}
         shared = [ends & {other.subject, other.object} for other in chosen]
+        alike = [other for other in chosen if _reading(scene, other) == _reading(scene, relation)]
         if (
             len(chosen) < _MAX_EDGES
             and len(ends) == 2
             and ends not in shared  # "cup on table" makes "table under cup" a duplicate.
             and len(chosen) < len(nodes([*chosen, relation])) <= _MAX_BOXES  # No more edges than nodes.
             and all(sum(end in common for common in shared) < _MAX_EDGES_AT_NODE for end in ends)
-            and sum(reading(other) == reading(relation) for other in chosen) < _MAX_ALIKE
+            and len(alike) < _MAX_ALIKE
+            # Of two shirts that one person is said to wear, one is a double or another's.
+            and (relation.probability is None or all(other.subject != relation.subject for other in alike))
         ):
             chosen.append(relation)
     return tuple(chosen)
+
+
+def _reading(scene: Scene, relation: Relation) -> tuple[object, ...]:
+    labels = scene.labels or range(len(scene.boxes))
+    return labels[relation.subject], relation.predicate, labels[relation.object]

@@ -134,7 +134,7 @@ def test_views_heaps_and_doubtful_relations_are_not_shown():
     assert box_names(scene, shown)[3:6] == ["table", "whole image", "top left"]
 
 
-@pytest.mark.parametrize(("probability", "shown"), [(0.14, []), (0.16, [0]), (0.5, [0, 2])])
+@pytest.mark.parametrize(("probability", "shown"), [(0.04, []), (0.06, [0]), (0.5, [0, 2])])
 def test_a_relation_between_named_boxes_needs_less_confidence(probability, shown):
     boxes = [[20, 0, 40, 50], [0, 30, 70, 90], [80, 0, 90, 30]]
     regions = {"boxes": boxes, "labels": ["person", "horse", "person"]}
@@ -142,6 +142,25 @@ def test_a_relation_between_named_boxes_needs_less_confidence(probability, shown
     said = {"caption": "a man on a horse", "caption_phrases": [(0, 5, [0]), (9, 16, [1])]}
     scene = Scene(id=1, width=99, height=99, relations=relations, **regions, **said)
     assert [r.subject for r in shown_relations(scene, 0.5) if r.predicate == "riding"] == shown
+
+
+@pytest.mark.parametrize(
+    ("second", "probability", "count"), [("horse", 0.14, 1), ("horse", 0.16, 2), ("person", 0.14, 0)]
+)
+def test_of_weak_relations_between_named_boxes_one_is_shown_if_it_joins_two_kinds(second, probability, count):
+    regions = {"boxes": [[20 * n, 0, 20 * n + 10, 50] for n in range(4)], "labels": ["person", second] * 2}
+    relations = [(3, "near", 0, 0.6), (0, "by", 1, probability), (2, "by", 1, probability)]
+    said = {"caption": "they", "caption_phrases": [(0, 4, [0, 1, 2])]}
+    scene = Scene(id=1, width=99, height=99, relations=relations, **regions, **said)
+    assert [r.predicate for r in shown_relations(scene, 0.5)] == ["by"] * count + ["near"]
+
+
+def test_a_person_is_shown_to_wear_one_shirt():
+    boxes = [[0, 0, 50, 90], [0, 20, 50, 50], [52, 20, 99, 50], [52, 0, 99, 90]]
+    regions = {"boxes": boxes, "labels": ["person", "shirt", "shirt", "person"], "scores": [1] * 4}
+    relations = [(0, "wearing", 1, 0.9), (0, "wearing", 2, 0.8), (3, "wearing", 2, 0.7)]
+    scene = Scene(id=1, width=99, height=99, relations=relations, **regions)
+    assert shown_relations(scene) == scene.relations[::2]
 
 
 @pytest.mark.parametrize(("probability", "count"), [(0.04, 0), (0.06, 1), (0.49, 1), (0.5, 2)])
