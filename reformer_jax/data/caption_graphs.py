@@ -17,7 +17,7 @@ _OTHER_WORDS = dict(
     for entry in """
     person: man woman boy girl child kid guy lady player skier snowboarder surfer skateboarder skater rider
         toddler baby batter catcher pitcher umpire adult worker chef officer people men women children;
-    airplane: plane jet airliner aircraft; bicycle: bike; motorcycle: motorbike bike scooter; car: van taxi;
+    airplane: plane jet jetliner airliner aircraft; bicycle: bike; motorcycle: motorbike bike scooter; car: van taxi;
     boat: ship sailboat; dog: puppy; cat: kitten; cow: cattle bull calf; sheep: lamb; horse: pony;
     bird: duck seagull pigeon parrot; couch: sofa; dining table: table; oven: stove; refrigerator: fridge;
     sports ball: ball; tennis racket: racket racquet; skis: ski; surfboard: board; skateboard: board;
@@ -25,7 +25,7 @@ _OTHER_WORDS = dict(
     cell phone: phone cellphone; tv: television monitor; laptop: computer; donut: doughnut; hot dog: hotdog;
     suitcase: luggage; handbag: purse bag; potted plant: plant; wine glass: glass; knife: knives; hat: cap;
     road: street; train track: track; water: ocean lake river; sand: beach; jacket: coat; pants: jeans;
-    glasses: sunglasses; shirt: t-shirt""".split(";")  # noqa: SIM905
+    glasses: sunglasses; shirt: t-shirt; remote: controller""".split(";")  # noqa: SIM905
 )
 # A name is no more than a word in a longer one: a train station is not a train.
 _COMPOUND_ENDS = frozenset(
@@ -83,6 +83,18 @@ def names_one(phrase: str) -> bool:
     words = phrase.lower().split()
     is_single = re.fullmatch(r"(an?|one|another|the|his|her) .*([^s]|ss)", " ".join(words))
     return bool(is_single) and _MANY.isdisjoint(words)
+
+
+def ends_in(phrase: str, label: str) -> bool:
+    return any(f" {phrase.lower()}".endswith(f" {spelling}") for spelling in spellings(label))
+
+
+def label_spans(caption: str, scene: Scene) -> Iterator[tuple[int, int]]:
+    """The phrases that end in a label of the scene, unless a noun may follow, as in "a snow skier"."""
+    for (start, end, _), _ in _mentions(caption, scene):
+        after = re.match(r" ([\w-]+)", caption[end:].lower())
+        if not after or after[1] in BREAKS or after[1] in _VERBS or after[1].endswith("ing"):
+            yield start, end
 
 
 def with_phrases(scene: Scene) -> Scene:

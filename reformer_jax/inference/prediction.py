@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from reformer_jax.boxes import VIEW_LABEL, is_view, whole_image_box
 from reformer_jax.config import WIDEST_BEAM
-from reformer_jax.data.caption_graphs import names_one
+from reformer_jax.data.caption_graphs import ends_in, label_spans, names_one
 from reformer_jax.data.regions import kept_boxes, object_mask
 from reformer_jax.errors import UserError
 from reformer_jax.inference.decoding import Choices, Decoding
@@ -153,13 +153,17 @@ def start_batch(
 def linked_phrases(scene: Scene, card: Card, caption: str, links: Any) -> list[Phrase]:
     """The phrases that name boxes, from the answer of `questions.links` for this caption."""
     words = card.caption_words(caption)
-    # A word is read by the token after the one that chose it.
-    phrases = []
-    for span in phrase_spans(links.lengths[1 : len(words) + 1]):
-        start, end = words[span.start].start, words[span.stop - 1].end
-        if boxes := linked_boxes(scene, card, caption[start:end], links.boxes[span.stop]):
+    readers = {word.end: token for token, word in enumerate(words, 1)}  # Each follows the one that chose it.
+    found = phrase_spans(links.lengths[1 : len(words) + 1])
+    spans = [(words[span[0]].start, words[span[-1]].end) for span in found]
+    # The head overlooks the phrases that are seldom linked in its data, such as "a player" in a crowd.
+    spans += [(start, end) for start, end in label_spans(caption, scene) if end in readers]
+    phrases: list[Phrase] = []
+    for start, end in spans:
+        is_free = all(end <= other.start or other.end <= start for other in phrases)
+        if is_free and (boxes := linked_boxes(scene, card, caption[start:end], links.boxes[readers[end]])):
             phrases.append(Phrase(start, end, boxes))
-    return phrases
+    return sorted(phrases)
 
 
 def linked_boxes(
@@ -167,9 +171,11 @@ def linked_boxes(
 ) -> tuple[int, ...]:
     kept = kept_boxes(scene, card.max_regions)
     labels = scene.labels and [scene.labels[box] for box in kept]
-    regions = named_boxes(
-        np.where(is_view(scene)[kept], 0, probabilities[: len(kept)]), labels, names_one(phrase)
-    )
+    likely, is_one = np.where(is_view(scene)[kept], 0, probabilities[: len(kept)]), names_one(phrase)
+    regions = named_boxes(likely, labels, is_one)
+    if labels and not regions:  # A phrase that ends in a label means a box of it, however unlikely.
+        of_label = likely * [ends_in(phrase, label) for label in labels]
+        regions = named_boxes(of_label / (of_label.max() or 1), labels, is_one)
     return tuple(kept[list(regions)].tolist())
 
 

@@ -12,7 +12,8 @@ from reformer_jax.cli import main
 from reformer_jax.data.caption_graphs import names_one
 from reformer_jax.inference.evaluation import Evaluation
 from reformer_jax.inference.folder import Trained
-from reformer_jax.model.links import named_boxes, phrase_spans
+from reformer_jax.inference.prediction import linked_phrases
+from reformer_jax.model.links import Links, named_boxes, phrase_spans
 from tests import tiny
 
 CARD = tiny.card(
@@ -99,7 +100,9 @@ def test_grounding_accuracy_is_that_of_each_true_phrase_s_last_word(model, head,
         for each in scenes:
             short, long = (head(each.replace(**changes), ids)[1] for ids in ([2, 4], [2, 4, 6, 2, 3]))
             for row, true in ((short[1], [1]), (long[1], [1]), (long[4], [0, 2, 3])):
-                found = each.boxes[list(named_boxes(row, each.replace(**changes).labels, is_one=True))]
+                by_label = [] if changes else true[:1]
+                named = named_boxes(row, each.replace(**changes).labels, is_one=True) or by_label
+                found = each.boxes[list(named)]
                 hits.append(len(found) and iou(merged(found), merged(each.boxes[true])).item() >= 0.5)
         assert 0 < scores[f"grounding/{name}"] == pytest.approx(100 * np.mean(hits))
     assert scores["grounding/ceiling"] == 100
@@ -116,6 +119,19 @@ def test_grounding_accuracy_is_that_of_each_true_phrase_s_last_word(model, head,
 )
 def test_a_phrase_names_the_likely_boxes_of_one_label_or_none(probabilities, is_one, named):
     assert named_boxes(np.array(probabilities), ["man", "man", "dog", "man"], is_one) == named
+
+
+@pytest.mark.parametrize(
+    ("caption", "phrases"),
+    [
+        ("A man riding a dog.", [(0, 5, (5,)), (13, 18, (4,))]),
+        ("two men on a cat", [(0, 7, (1, 5))]),
+        ("a dog bed on a hotdog", []),
+    ],
+)
+def test_a_phrase_that_ends_in_a_label_names_its_likeliest_box_though_the_head_sees_none(caption, phrases):
+    no_phrases, unlikely = np.eye(9)[[0] * 9], np.tile(np.linspace(0.02, 0.03, 6), (9, 1))
+    assert linked_phrases(scene(6), CARD, caption, Links(no_phrases, unlikely)) == phrases
 
 
 def test_a_steered_caption_says_what_was_asked(model):
