@@ -13,9 +13,12 @@ from jaxtyping import Float
 
 import reformer_jax
 from data_prep import recipe
+from data_prep.shipped import self_critical
 from data_prep.shipped.photographs import Photographs
 from data_prep.shipped.sets import NAMES, Extent, Sets
 from reformer_jax.inference.folder import CARD_FILE, load_model, save_model
+from reformer_jax.model.card import Card
+from reformer_jax.model.network import Weights
 
 
 class Round(NamedTuple):
@@ -60,6 +63,7 @@ ROUNDS = [
         },
     ),
 ]
+SELF_CRITICAL = Extent(flickr=0, related=0, others=0, detected=0, lends=True, validates=False)
 GRAPHS = {"vrd": 2.0, "genome": 0.5, "verbs": 1.5, "places": 0.7, "entities": 0.9, "parsed": 1.3}
 SETTINGS: dict[str, Any] = {
     "model.max_words": 20,
@@ -98,10 +102,7 @@ def main(args: argparse.Namespace) -> None:
         folder = args.work / f"round-{number}"
         if not (folder / "model" / CARD_FILE).exists():
             sets = Sets(args.data, args.sydney, photographs, folder / "sets", extent)
-            mixtures = {
-                f"data.{role}": ",".join(f"{sets.folder(name)}@{weight}" for name, weight in weights.items())
-                for role, weights in (("captions", captions), ("graphs", GRAPHS))
-            }
+            mixtures = {"data.captions": _mixture(sets, captions), "data.graphs": _mixture(sets, GRAPHS)}
             config = reformer_jax.load_config(
                 "joint:small", SETTINGS | settings | mixtures | {"init_from": start}
             )
@@ -111,9 +112,22 @@ def main(args: argparse.Namespace) -> None:
                 weights = {
                     name: _blend(weights[name], x, share) for name, x in load_model(start).weights.items()
                 }
-            halves = {name: array.astype(np.float16) for name, array in weights.items()}
-            save_model(folder / "model", card.replace(**DECODING), halves)
+            _save(folder, card, weights)
         start = str(folder / "model")
+
+    folder = args.work / f"round-{len(ROUNDS) + 1}"
+    sets = Sets(args.data, args.sydney, photographs, folder / "sets", SELF_CRITICAL)
+    settings = SETTINGS | {"data.captions": _mixture(sets, {"fair": 2, "biased": 1})}
+    _save(folder, load_model(start).card, self_critical.train(start, settings, folder))
+
+
+def _mixture(sets: Sets, weights: dict[str, float]) -> str:
+    return ",".join(f"{sets.folder(name)}@{weight}" for name, weight in weights.items())
+
+
+def _save(folder: Path, card: Card, weights: Weights) -> None:
+    halves = {name: array.astype(np.float16) for name, array in weights.items()}
+    save_model(folder / "model", card.replace(**DECODING), halves)
 
 
 def _blend(
