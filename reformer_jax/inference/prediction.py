@@ -27,7 +27,7 @@ from reformer_jax.scene import Phrase, Relation, Scene
 # Everything is "on" the whole image, which says nothing. With a doubtful box's score, those rank low.
 _WHOLE_IMAGE_SCORE = 0.25
 _CONSENSUS_BATCH = 8  # More leave a CPU's cache, and wait for the longest of more captions.
-_STEERED_SEARCH: Choices = {"beam": 8, "length_penalty": 0.6}
+_STEERED_SEARCH: Choices = {"beam": 8, "length_penalty": 1.0}
 
 
 def question_of(

@@ -20,7 +20,7 @@ from reformer_jax.model.attention import Memory
 from reformer_jax.model.card import Card
 from reformer_jax.model.decoder import Decoder
 from reformer_jax.model.decoding.beam import beam_search
-from reformer_jax.model.decoding.consensus import consensus
+from reformer_jax.model.decoding.consensus import consensus, without_doubles
 from reformer_jax.model.decoding.prefixes import Candidates, Rules, mixed
 from reformer_jax.model.decoding.sampling import sample
 from reformer_jax.model.encoder import Encoded
@@ -190,6 +190,8 @@ class Describe:
             speakers.append((for_decoding(decoder), memory))
         if how.is_by_consensus(self.card.beam_size) and not steering:
             return consensus(speakers, count, rules)
+        if steering and not (self.card.beam_size or how.n_best):
+            return without_doubles(beam_search(speakers, count, rules, count, how.length_penalty, table))
         if not how.samples:
             return beam_search(speakers, count, rules, max(how.n_best, 1), how.length_penalty, table)
         tokens, scores = sample(speakers, seeds, count, rules, how.temperature, how.top_p)[0]

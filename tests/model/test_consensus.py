@@ -59,6 +59,19 @@ def test_the_caption_most_like_the_samples_wins_unless_it_doubles_a_phrase(candi
     assert consensus._elected(found, votes) == winner
 
 
+@pytest.mark.parametrize(
+    ("candidates", "winner"),
+    [
+        (["a toilet and a toilet", "a red bus and a red car", "a car"], 1),
+        (["a toilet and a toilet", "a red car and a red car", None], 0),
+    ],
+)
+def test_a_steered_caption_is_the_first_that_doubles_no_phrase(candidates, winner):
+    scores = np.array([-1.0 - place if text else -np.inf for place, text in enumerate(candidates)])
+    found = Candidates(np.stack([tokens(text or "a red bus") for text in candidates])[None], scores[None])
+    assert consensus.without_doubles(found).tokens.tolist() == [[found.tokens[0, winner].tolist()]]
+
+
 def test_the_shipped_model_s_caption_is_of_its_beam_and_depends_on_no_id_or_neighbour():
     model, boxes = load(), [[100, 20, 200, 250], [60, 120, 320, 380]]
     pairs = ["person", "horse"], ["cat", "laptop"], ["person", "horse"]

@@ -29,8 +29,17 @@ def consensus(speakers: Speakers, beams: int, rules: Rules) -> Candidates:
 
     # The beam votes too. Its captions cost nothing more, and are worth as many samples again.
     votes = jnp.concatenate([found.tokens, *jax.lax.map(draw, jnp.arange(_ROUNDS, dtype=jnp.uint32))], axis=1)
-    best = jax.lax.map(lambda image: _elected(*image), (found, votes))
-    return jax.tree.map(lambda x: x[jnp.arange(batch), best, None], found)
+    return _only(found, jax.lax.map(lambda image: _elected(*image), (found, votes)))
+
+
+def without_doubles(found: Candidates) -> Candidates:
+    """Each image's first caption that doubles no phrase, or else its first."""
+    doubles = jax.vmap(jax.vmap(doubles_a_phrase))(found.tokens)
+    return _only(found, (jnp.isfinite(found.log_probabilities) & ~doubles).argmax(axis=1))
+
+
+def _only(found: Candidates, chosen: Int[Array, " batch"]) -> Candidates:
+    return jax.tree.map(lambda x: x[jnp.arange(len(chosen)), chosen, None], found)
 
 
 def _elected(found: Candidates, votes: Int[Array, "samples max_words"]) -> Int[Array, ""]:
