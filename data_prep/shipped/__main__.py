@@ -116,9 +116,10 @@ def main(args: argparse.Namespace) -> None:
         start = str(folder / "model")
 
     folder = args.work / f"round-{len(ROUNDS) + 1}"
-    sets = Sets(args.data, args.sydney, photographs, folder / "sets", SELF_CRITICAL)
-    settings = SETTINGS | {"data.captions": _mixture(sets, {"fair": 2, "biased": 1})}
-    _save(folder, load_model(start).card, self_critical.train(start, settings, folder))
+    if not (folder / "model" / CARD_FILE).exists():
+        sets = Sets(args.data, args.sydney, photographs, folder / "sets", SELF_CRITICAL)
+        settings = SETTINGS | {"data.captions": _mixture(sets, {"fair": 2, "biased": 1})}
+        _save(folder, load_model(start).card, self_critical.train(start, settings, folder))
 
 
 def _mixture(sets: Sets, weights: dict[str, float]) -> str:

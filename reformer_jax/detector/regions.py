@@ -69,9 +69,12 @@ def distinct_detections(by_detector: Sequence[Guesses]) -> Guesses:
 
 def with_backdrop(found: Guesses, guesses: Guesses) -> Guesses:
     """Things of one kind make no graph, so they get the best guess at what lies around them."""
-    is_other = np.isin(guesses.labels, BACKDROPS) & ~np.isin(guesses.labels, found.labels)
-    scores = np.where(is_other, guesses.scores, 0)
-    if len(set(found.labels)) != 1 or scores.max() < _BACKDROP_FLOOR:
+    if len(set(found.labels)) != 1:
+        return found
+    count = len(found.boxes)
+    is_elsewhere = _overlaps(np.vstack([found.boxes, guesses.boxes]))[:count, count:].max(0) <= _SAME_PLACE
+    is_other = np.isin(guesses.labels, BACKDROPS) & (guesses.labels != found.labels[0]) & is_elsewhere
+    if (scores := np.where(is_other, guesses.scores, 0)).max() < _BACKDROP_FLOOR:
         return found
     return Guesses(*map(np.concatenate, zip(found, guesses.take([scores.argmax()]), strict=True)))
 

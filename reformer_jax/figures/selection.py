@@ -59,13 +59,15 @@ def shown_relations(
 
     # Not between two of a kind, since "person looking at person" is a model's weak guess at any crowd.
     weak = [r for r in among(named, _IF_ALONE * min_confidence) if len(set(_reading(scene, r)[::2])) == 2]
-    first = [*asked_for, *(among(named, _IF_NAMED * min_confidence) or weak[:1])]
+    likely = among(named, _IF_NAMED * min_confidence)
+    first = [*asked_for, *(likely or weak[:1])]
     confident = named + _confident(scene, distinct)
     for boxes in (confident, [*confident, whole_image_box(scene)], distinct):
         best = max((r.probability or 0 for r in among(boxes, 0)), default=0)
-        if shown := _with_room(scene, first + among(boxes, max(min_confidence, _RELATION_FLOOR * best))):
-            return shown
-    return _with_room(scene, among(distinct, _IF_ALONE * min_confidence)[:1])
+        others = among(boxes, max(min_confidence, _RELATION_FLOOR * best))
+        if asked_for or likely or others:
+            return _with_room(scene, first + others)
+    return _with_room(scene, first or among(distinct, _IF_ALONE * min_confidence)[:1])
 
 
 def choose(scene: Scene) -> tuple[list[int], tuple[Relation, ...]]:
@@ -166,6 +168,7 @@ def _confident(scene: Scene, boxes: list[int]) -> list[int]:
 def _with_room(scene: Scene, candidates: Iterable[Relation]) -> tuple[Relation, ...]:
     """As many, in order, as make a graph that is easy to read."""
     chosen: list[Relation] = []
+    is_heap = _heaps(scene)
     for relation in candidates:
         ends = {relation.subject, relation.object}
         shared = [ends & {other.subject, other.object} for other in chosen]
@@ -177,8 +180,8 @@ def _with_room(scene: Scene, candidates: Iterable[Relation]) -> tuple[Relation, 
             and len(chosen) < len(nodes([*chosen, relation])) <= _MAX_BOXES  # No more edges than nodes.
             and all(sum(end in common for common in shared) < _MAX_EDGES_AT_NODE for end in ends)
             and len(alike) < _MAX_ALIKE
-            # Of two shirts that one person is said to wear, one is a double or another's.
-            and (relation.probability is None or all(other.subject != relation.subject for other in alike))
+            # Of two overlapping shirts that one person is said to wear, one is a double or another's.
+            and not any(r.subject == relation.subject and is_heap[r.object, relation.object] for r in alike)
         ):
             chosen.append(relation)
     return tuple(chosen)

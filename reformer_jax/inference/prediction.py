@@ -26,6 +26,7 @@ from reformer_jax.scene import Phrase, Relation, Scene
 
 # Everything is "on" the whole image, which says nothing. With a doubtful box's score, those rank low.
 _WHOLE_IMAGE_SCORE = 0.25
+_IF_SAID = 10  # How many times likelier a box is, if its label ends the phrase.
 _CONSENSUS_BATCH = 8  # More leave a CPU's cache, and wait for the longest of more captions.
 _STEERED_SEARCH: Choices = {"beam": 8, "length_penalty": 1.0}
 
@@ -173,9 +174,8 @@ def linked_boxes(
     labels = scene.labels and [scene.labels[box] for box in kept]
     likely, is_one = np.where(is_view(scene)[kept], 0, probabilities[: len(kept)]), names_one(phrase)
     regions = named_boxes(likely, labels, is_one)
-    if labels and not regions:  # A phrase that ends in a label means a box of it, however unlikely.
-        of_label = likely * [ends_in(phrase, label) for label in labels]
-        regions = named_boxes(of_label / (of_label.max() or 1), labels, is_one)
+    if labels and not regions:
+        regions = named_boxes(_IF_SAID * likely * [ends_in(phrase, x) for x in labels], labels, is_one)
     return tuple(kept[list(regions)].tolist())
 
 

@@ -109,7 +109,7 @@ def test_each_thing_is_kept_once_and_the_first_detector_names_it():
 def test_things_of_one_kind_get_a_doubtful_backdrop_but_no_doubtful_thing(labels, score, added):
     found = guesses(*(([0, 0, 0.5, 0.5], label, 0.9) for label in labels))
     doubtful = guesses(
-        ([0, 0, 1, 1], "helmet", 0.69), ([0, 0, 1, 1], "sky", 0.3), ([0, 0, 1, 1], "grass", score)
+        ([0, 0, 1, 1], "helmet", 0.69), ([0, 0, 0.5, 0.5], "sky", 0.6), ([0, 0, 1, 1], "grass", score)
     )
     assert list(regions.with_backdrop(found, doubtful).labels) == labels + added
 

@@ -155,12 +155,22 @@ def test_of_weak_relations_between_named_boxes_one_is_shown_if_it_joins_two_kind
     assert [r.predicate for r in shown_relations(scene, 0.5)] == ["by"] * count + ["near"]
 
 
-def test_a_person_is_shown_to_wear_one_shirt():
-    boxes = [[0, 0, 50, 90], [0, 20, 50, 50], [52, 20, 99, 50], [52, 0, 99, 90]]
-    regions = {"boxes": boxes, "labels": ["person", "shirt", "shirt", "person"], "scores": [1] * 4}
-    relations = [(0, "wearing", 1, 0.9), (0, "wearing", 2, 0.8), (3, "wearing", 2, 0.7)]
+@pytest.mark.parametrize(("left", "shown"), [(45, [0, 2]), (52, [0, 1])])
+def test_a_subject_has_one_relation_to_two_overlapping_things_of_a_kind(left, shown):
+    boxes = [[0, 0, 50, 90], [0, 20, 50, 50], [left, 20, 99, 50], [52, 0, 99, 90]]
+    regions = {"boxes": boxes, "labels": ["person", "dog", "dog", "person"], "scores": [1] * 4}
+    relations = [(0, "walking", 1, 0.9), (0, "walking", 2, 0.8), (3, "walking", 2, 0.7)]
     scene = Scene(id=1, width=99, height=99, relations=relations, **regions)
-    assert shown_relations(scene) == scene.relations[::2]
+    assert shown_relations(scene) == tuple(scene.relations[n] for n in shown)
+
+
+def test_a_weak_relation_between_named_boxes_hides_no_likely_one():
+    regions = {"boxes": [[20 * n, 0, 20 * n + 10, 50] for n in range(3)], "scores": [1, 1, 0.5]}
+    said = {"caption": "they", "caption_phrases": [(0, 4, [0, 1])], "labels": ["bear", "bird", "grass"]}
+    scene = Scene(
+        id=1, width=99, height=99, relations=[(0, "by", 1, 0.06), (0, "on", 2, 0.9)], **regions, **said
+    )
+    assert shown_relations(scene, 0.5) == scene.relations
 
 
 @pytest.mark.parametrize(("probability", "count"), [(0.04, 0), (0.06, 1), (0.49, 1), (0.5, 2)])

@@ -100,7 +100,7 @@ def test_grounding_accuracy_is_that_of_each_true_phrase_s_last_word(model, head,
         for each in scenes:
             short, long = (head(each.replace(**changes), ids)[1] for ids in ([2, 4], [2, 4, 6, 2, 3]))
             for row, true in ((short[1], [1]), (long[1], [1]), (long[4], [0, 2, 3])):
-                by_label = [] if changes else true[:1]
+                by_label = true[:1] if row[true[0]] >= 0.03 and not changes else []
                 named = named_boxes(row, each.replace(**changes).labels, is_one=True) or by_label
                 found = each.boxes[list(named)]
                 hits.append(len(found) and iou(merged(found), merged(each.boxes[true])).item() >= 0.5)
@@ -127,10 +127,11 @@ def test_a_phrase_names_the_likely_boxes_of_one_label_or_none(probabilities, is_
         ("A man riding a dog.", [(0, 5, (5,)), (13, 18, (4,))]),
         ("two men on a cat", [(0, 7, (1, 5))]),
         ("a dog bed on a hotdog", []),
+        ("a frisbee", []),  # The head rules that box out.
     ],
 )
 def test_a_phrase_that_ends_in_a_label_names_its_likeliest_box_though_the_head_sees_none(caption, phrases):
-    no_phrases, unlikely = np.eye(9)[[0] * 9], np.tile(np.linspace(0.02, 0.03, 6), (9, 1))
+    no_phrases, unlikely = np.eye(9)[[0] * 9], np.tile(np.array([0.03, 0.03, 0.01, 0.2, 0.04, 0.04]), (9, 1))
     assert linked_phrases(scene(6), CARD, caption, Links(no_phrases, unlikely)) == phrases
 
 
