@@ -37,7 +37,7 @@ def compile_for(device: Any, weights: str | None) -> dict[str, int]:
     arguments = (*program.args, *on_canvas(Image.new("RGB", (640, 480)), BOTTOM_UP_SIZE))
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
     jitted = jax.jit(program.func.__wrapped__)  # Without this host's compiler options.
-    memory = jitted.lower(*shapes).compile().memory_analysis()
+    memory: Any = jitted.lower(*shapes).compile().memory_analysis()
     return {"argument_bytes": memory.argument_size_in_bytes, "scratch_bytes": memory.temp_size_in_bytes}
 
 

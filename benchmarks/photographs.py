@@ -201,7 +201,8 @@ def _network_inputs(photo: Path) -> tuple[str, dict[str, tuple[Any, float]]]:
         own = combination.checkpoints[name]
         program: Any = compiled(_MODULES[name](Checkpoint(own.model, own.folder)))
         unrolled = jax.disable_jit()(program.func.__wrapped__)  # A loop's body would count only once.
-        return jax.jit(unrolled).lower(*program.args, pixels[None]).cost_analysis()["flops"]
+        costs: Any = jax.jit(unrolled).lower(*program.args, pixels[None]).cost_analysis()
+        return costs["flops"]
 
     prepared = combination.prepare(read_photo(photo), detects=True)
     inputs = {name: (pixels, flops(name, pixels)) for name, pixels in prepared.items()}

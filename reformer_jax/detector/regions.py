@@ -76,7 +76,7 @@ def with_backdrop(found: Guesses, guesses: Guesses) -> Guesses:
     is_other = np.isin(guesses.labels, BACKDROPS) & (guesses.labels != found.labels[0]) & is_elsewhere
     if (scores := np.where(is_other, guesses.scores, 0)).max() < _BACKDROP_FLOOR:
         return found
-    return Guesses(*map(np.concatenate, zip(found, guesses.take([scores.argmax()]), strict=True)))
+    return Guesses(*map(np.concatenate, zip(found, guesses.take([int(scores.argmax())]), strict=True)))
 
 
 def choose_detections(boxes: Boxes, classes: np.ndarray, scores: np.ndarray) -> Int[np.ndarray, " chosen"]:
