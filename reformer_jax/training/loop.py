@@ -3,6 +3,8 @@
 import logging
 from contextlib import closing
 
+# Its import swaps `__import__` for a moment, which would break a thread that is tracing a step.
+import grain  # noqa: F401
 import jax
 import jax.numpy as jnp
 from etils import epath

@@ -3,6 +3,8 @@
 import json
 import re
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -110,3 +112,23 @@ def test_a_full_disk_on_one_host_ends_both(host, message, tiny_data, tmp_path):
 def test_bad_cluster_flags(flags, message, capsys):
     assert main(["evaluate", "model", "data", *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_no_import_is_hooked_while_a_step_compiles_in_its_thread(tiny_data, tmp_path):
+    """Grain and TFDS import through a hook of etils, which gives every thread stand-ins for what it imports."""
+    program = """
+import sys
+from etils import epy
+from reformer_jax.cli import main
+from reformer_jax.training.step import Trainer
+
+def compile_ahead(*_):
+    epy.lazy_imports = lambda *_, **__: sys.exit("A hook was set beside the compiling thread.")
+
+Trainer.compile_ahead = compile_ahead
+Trainer.step = lambda *_: sys.exit(0)
+main(sys.argv[1:])
+"""
+    command = [sys.executable, "-c", program, *map(str, runs.training(tiny_data, tmp_path, **runs.NO_REPORT))]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0 and "Stages:" in result.stderr, result.stderr
