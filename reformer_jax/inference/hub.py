@@ -14,7 +14,7 @@ SCHEME = "hf://"
 def download(name: str, file_names: Sequence[str], optional: str) -> Path:
     """The cached folder with these files of one commit. Nothing else is fetched, so no code is."""
     import huggingface_hub
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     repository, revision = _parse(name)
     with _reporting(
@@ -22,10 +22,14 @@ def download(name: str, file_names: Sequence[str], optional: str) -> Path:
     ):
         first = huggingface_hub.hf_hub_download(repository, file_names[0], revision=revision)
         folder = Path(first).parent
+        try:
+            huggingface_hub.hf_hub_download(repository, optional, revision=folder.name)
+        except EntryNotFoundError as error:
+            # The local kind means that the hub did not answer, so the file may well exist.
+            if isinstance(error, LocalEntryNotFoundError) and not (folder / file_names[-1]).exists():
+                raise
         for other in file_names[1:]:
             huggingface_hub.hf_hub_download(repository, other, revision=folder.name)
-        with contextlib.suppress(EntryNotFoundError):
-            huggingface_hub.hf_hub_download(repository, optional, revision=folder.name)
     return folder
 
 

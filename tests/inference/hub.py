@@ -15,6 +15,7 @@ class Hub(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.private, self.blobs, self.downloads = {}, {}, {}, []
+        self.refusals = {}  # How many more requests for a file meet the rate limit.
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def commit(self, repository):
@@ -45,6 +46,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if not match or match[2] not in hub.files.get(match[1], {}):
             code = "EntryNotFound" if match and match[1] in hub.files else "RepoNotFound"
             return self.reply({"error": "Not found"}, 404, X_Error_Code=code)
+        if hub.refusals.get(match[2]):
+            hub.refusals[match[2]] -= 1
+            return self.reply({"error": "Too many requests"}, 429)
         content = hub.files[match[1]][match[2]]
         hub.downloads += [match[2]] * (self.command == "GET")
         return self.reply(

@@ -1,6 +1,9 @@
 """Sharing a model, through the hub's real client and a stand-in for its server."""
 
 import shutil
+import time
+from pathlib import Path
+from unittest import mock
 
 import huggingface_hub
 import numpy as np
@@ -46,9 +49,24 @@ def test_an_uploaded_model_loads_by_its_name_and_nothing_else_travels(hub, tiny_
     hub.files["lab/tiny"]["setup.py"] = b"raise SystemExit"
     np.testing.assert_equal(tuple(load_model("hf://lab/tiny")), tuple(load_model(folder)))
     assert reformer_jax.load(["hf://lab/tiny@main", folder]).card == load_model(folder).card
-    assert hub.downloads == ["model.json", "weights.safetensors", "README.md"]
+    assert hub.downloads == ["model.json", "README.md", "weights.safetensors"]
     del hub.files["lab/tiny"]["README.md"]
     assert load_model("hf://lab/tiny").card == load_model(folder).card
+
+
+def test_a_rate_limit_is_waited_out_and_never_costs_a_model_its_terms(hub, tiny_run, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._http.time", mock.Mock(wraps=time, sleep=mock.Mock()))
+    reformer_jax.upload(tiny_run, "hf://lab/tiny")
+    hub.refusals["README.md"] = 100
+    with pytest.raises(UserError, match=r"Cannot get hf://lab/tiny: .*429"):
+        load_model("hf://lab/tiny")
+    hub.refusals["README.md"] = 2
+    card = load_model("hf://lab/tiny").card
+    assert sorted(hub.downloads) == ["README.md", "model.json", "weights.safetensors"]
+
+    next(Path(constants.HF_HUB_CACHE).rglob("README.md")).unlink()  # As the first release left the cache.
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load_model("hf://lab/tiny").card == card
 
 
 def test_what_goes_wrong_is_named(hub, tiny_run, monkeypatch):
