@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 import reformer_jax
 from data_prep import recipe
-from data_prep.shipped import self_critical
+from data_prep.shipped import self_critical, surgery
 from data_prep.shipped.photographs import Photographs
 from data_prep.shipped.sets import NAMES, Extent, Sets
 from reformer_jax.inference.folder import CARD_FILE, load_model, save_model
@@ -28,6 +27,7 @@ class Round(NamedTuple):
     captions: dict[str, float]
     settings: dict[str, Any]
     share: float = 1.0  # Of its weights in the model. The rest are those that it began with.
+    sizes: dict[str, int] | None = None  # To which the model grows first.
 
 
 ROUNDS = [
@@ -98,21 +98,21 @@ _parser.add_argument("work", type=Path, help="for the cache, the packed sets and
 @recipe.command(_parser)
 def main(args: argparse.Namespace) -> None:
     photographs, start = Photographs(args.work), "coco-6k"
-    for number, (extent, captions, settings, share) in enumerate(ROUNDS, 1):
+    for number, (extent, captions, settings, share, sizes) in enumerate(ROUNDS, 1):
         folder = args.work / f"round-{number}"
         if not (folder / "model" / CARD_FILE).exists():
             sets = Sets(args.data, args.sydney, photographs, folder / "sets", extent)
             mixtures = {"data.captions": _mixture(sets, captions), "data.graphs": _mixture(sets, GRAPHS)}
+            if sizes:
+                card, weights = load_model(start)
+                start, card = str(folder / "grown"), card.replace(**sizes)
+                save_model(start, card, surgery.grown(card, weights))
             config = reformer_jax.load_config(
                 "joint:small", SETTINGS | settings | mixtures | {"init_from": start}
             )
             reformer_jax.train(config, folder / "run")
             card, weights = load_model(folder / "run")
-            if share < 1:
-                weights = {
-                    name: _blend(weights[name], x, share) for name, x in load_model(start).weights.items()
-                }
-            _save(folder, card, weights)
+            _save(folder, card, surgery.blended(weights, load_model(start).weights, share))
         start = str(folder / "model")
 
     folder = args.work / f"round-{len(ROUNDS) + 1}"
@@ -129,15 +129,6 @@ def _mixture(sets: Sets, weights: dict[str, float]) -> str:
 def _save(folder: Path, card: Card, weights: Weights) -> None:
     halves = {name: array.astype(np.float16) for name, array in weights.items()}
     save_model(folder / "model", card.replace(**DECODING), halves)
-
-
-def _blend(
-    own: Float[np.ndarray, "..."], earlier: Float[np.ndarray, "..."], share: float
-) -> Float[np.ndarray, "..."]:
-    """New labels and predicates come last, and keep their own weights."""
-    blend, common = np.array(own), tuple(map(slice, earlier.shape))
-    blend[common] = share * blend[common] + (1 - share) * earlier
-    return blend
 
 
 if __name__ == "__main__":
