@@ -24,7 +24,7 @@ from benchmarks import common
 
 _CHECKOUT = Path(__file__).parents[1]
 _SMOLVLM = {"SmolVLM": [], "SmolVLM-no-tiles": ["--no-tiles"]}
-_OURS = {"predict": [], "predict-float32": ["--precision=float32"]}
+_OURS = {"predict": [], **{f"predict-{kind}": [f"--precision={kind}"] for kind in ("float32", "bfloat16")}}
 _NAMES = [*_OURS, *_SMOLVLM, "parts", "networks"]
 Rows = list[Sequence[str]]
 

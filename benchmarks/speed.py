@@ -114,7 +114,8 @@ def _matmul_peak(precision: str) -> dict[str, Any]:
 def theirs(name: str, args: argparse.Namespace) -> common.Side:
     import torch
 
-    in_bfloat16 = args.precision == "bfloat16" or (args.precision == "auto" and torch.cuda.is_available())
+    has_bfloat16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()
+    in_bfloat16 = args.precision == "bfloat16" or (args.precision == "auto" and has_bfloat16)
     if name in THEIRS:
         from benchmarks import transformers_peer
 

@@ -18,6 +18,7 @@ from data_prep.shipped.sets import NAMES, Extent, Sets
 from reformer_jax.inference.folder import CARD_FILE, load_model, save_model
 from reformer_jax.model.card import Card
 from reformer_jax.model.network import Weights
+from reformer_jax.runtime.devices import keep_freed_memory
 
 
 class Round(NamedTuple):
@@ -30,6 +31,7 @@ class Round(NamedTuple):
     sizes: dict[str, int] | None = None  # To which the model grows first.
 
 
+ALL = Extent(flickr=6000, related=4828, others=30_540, detected=6000, lends=True, validates=False)
 ROUNDS = [
     Round(
         Extent(flickr=6000, related=4828, others=10_330, detected=500, lends=False),
@@ -53,7 +55,7 @@ ROUNDS = [
         share=0.5,
     ),
     Round(
-        Extent(flickr=6000, related=4828, others=30_540, detected=6000, lends=True, validates=False),
+        ALL,
         {"fair": 3.0, "biased": 1.0, "flickr": 2.2, "layouts": 0.45},
         {
             "captions.steps": 4000,
@@ -62,8 +64,19 @@ ROUNDS = [
             "phrase_weight": 2.0,
         },
     ),
+    Round(
+        ALL,
+        {"fair": 2.5, "biased": 1.0, "flickr": 1.8, "layouts": 0.7},
+        {
+            "captions.steps": 7000,
+            "captions.learning_rate": 8e-4,
+            "data.max_regions": 20,
+            "phrase_weight": 2.0,
+        },
+        sizes={"decoder_layers": 3, "ffn_width": 768},
+    ),
 ]
-SELF_CRITICAL = Extent(flickr=0, related=0, others=0, detected=0, lends=True, validates=False)
+SELF_CRITICAL = [{"fair": 2, "biased": 1}, {"fair": 2, "biased": 1, "layouts": 0.3}]
 GRAPHS = {"vrd": 2.0, "genome": 0.5, "verbs": 1.5, "places": 0.7, "entities": 0.9, "parsed": 1.3}
 SETTINGS: dict[str, Any] = {
     "model.max_words": 20,
@@ -87,7 +100,7 @@ SETTINGS: dict[str, Any] = {
     "checkpoint_every": 500,
     "report_split": "none",
 }
-DECODING = {"beam_size": 0, "repeatable_words": 0, "max_regions": 32, "min_confidence": 0.4}
+DECODING = {"beam_size": 0, "repeatable_words": 0, "max_regions": 32, "min_confidence": 0.5}
 
 _parser = argparse.ArgumentParser(description=__doc__)
 _parser.add_argument("data", type=Path, help="the folder of annotations and photographs")
@@ -97,6 +110,7 @@ _parser.add_argument("work", type=Path, help="for the cache, the packed sets and
 
 @recipe.command(_parser)
 def main(args: argparse.Namespace) -> None:
+    keep_freed_memory()
     photographs, start = Photographs(args.work), "coco-6k"
     for number, (extent, captions, settings, share, sizes) in enumerate(ROUNDS, 1):
         folder = args.work / f"round-{number}"
@@ -117,9 +131,9 @@ def main(args: argparse.Namespace) -> None:
 
     folder = args.work / f"round-{len(ROUNDS) + 1}"
     if not (folder / "model" / CARD_FILE).exists():
-        sets = Sets(args.data, args.sydney, photographs, folder / "sets", SELF_CRITICAL)
-        settings = SETTINGS | {"data.captions": _mixture(sets, {"fair": 2, "biased": 1})}
-        _save(folder, load_model(start).card, self_critical.train(start, settings, folder))
+        sets = Sets(args.data, args.sydney, photographs, Path(start).parent / "sets", ALL)
+        runs = [SETTINGS | {"data.captions": _mixture(sets, captions)} for captions in SELF_CRITICAL]
+        _save(folder, load_model(start).card, self_critical.train(start, runs, folder))
 
 
 def _mixture(sets: Sets, weights: dict[str, float]) -> str:

@@ -78,7 +78,8 @@ class Model:
 
     def __init__(self, *members: Trained, precision: str = "auto", **detecting: Any) -> None:
         one_device = Placement.of(devices=jax.local_devices()[:1])
-        self.predictor = Predictor(members, devices.matmul_dtype(precision), one_device)
+        dtype = devices.matmul_dtype(precision, width=members[0].card.config.width)
+        self.predictor = Predictor(members, dtype, one_device)
         self.card, self._options = self.predictor.card, {"precision": precision, **detecting}
 
     @overload

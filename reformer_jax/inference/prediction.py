@@ -13,7 +13,7 @@ from reformer_jax.config import WIDEST_BEAM
 from reformer_jax.data.caption_graphs import ends_in, label_spans, names_one
 from reformer_jax.data.regions import kept_boxes, object_mask
 from reformer_jax.errors import UserError
-from reformer_jax.inference.decoding import Choices, Decoding
+from reformer_jax.inference.decoding import Decoding
 from reformer_jax.inference.input_checks import check_true_boxes, require_output, shows_nothing
 from reformer_jax.inference.predictor import Predictor, Shape
 from reformer_jax.inference.questions import Describe, GraphAnswer, Ranked, Steering
@@ -28,7 +28,7 @@ from reformer_jax.scene import Phrase, Relation, Scene
 _WHOLE_IMAGE_SCORE = 0.25
 _IF_SAID = 10  # How many times likelier a box is, if its label ends the phrase.
 _CONSENSUS_BATCH = 8  # More leave a CPU's cache, and wait for the longest of more captions.
-_STEERED_SEARCH: Choices = {"beam": 8, "length_penalty": 1.0}
+_STEERED_BEAM = 8
 
 
 def question_of(
@@ -68,7 +68,7 @@ def steered(
     """A prediction whose caption names the boxes of `about`. Its `graph` is `stating`, which the caption says."""
     card = predictor.card
     if decoding.is_by_consensus(card.beam_size):  # That would give the plain caption, with the name stuck on.
-        decoding = dataclasses.replace(decoding, **_STEERED_SEARCH)
+        decoding = dataclasses.replace(decoding, beam=_STEERED_BEAM)
     question = question_of(predictor, decoding)
     ((_, shape),) = predictor.batches([scene], 1)
     named = scene

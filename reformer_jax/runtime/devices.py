@@ -13,34 +13,43 @@ import jax.numpy as jnp
 
 from reformer_jax.errors import UserError
 
+_CPU_BFLOAT16_WIDTH = 128  # The narrowest model that was timed. A narrower one's steps are quick anyway.
 
-def matmul_dtype(precision: str, platform: str | None = None) -> jnp.dtype:
+
+def matmul_dtype(precision: str, platform: str | None = None, width: int = _CPU_BFLOAT16_WIDTH) -> jnp.dtype:
     """The type of matmul inputs: "auto" is bfloat16 where the hardware has it, and float32 elsewhere."""
     if precision == "auto":
-        precision = "bfloat16" if _has_bfloat16(platform or jax.default_backend()) else "float32"
+        precision = "bfloat16" if _gains_by_bfloat16(platform or jax.default_backend(), width) else "float32"
     if precision not in ("float32", "bfloat16"):
         raise UserError(f"There is no precision {precision!r}. Use auto, float32 or bfloat16.")
     return jnp.dtype(precision)
 
 
-def _has_bfloat16(platform: str) -> bool:
+def _gains_by_bfloat16(platform: str, width: int) -> bool:
     """NVIDIA's GPUs have it from compute capability 8.0, after the T4 and the V100. AMD's give a name there."""
+    if platform == "cpu":
+        return width >= _CPU_BFLOAT16_WIDTH and bool(_cpu_flags() & {"avx512_bf16", "amx_bf16"})
     if platform != "gpu":
-        return platform != "cpu"
+        return True
     capabilities = (str(getattr(device, "compute_capability", "")) for device in jax.devices())
     return not any(re.fullmatch(r"[1-7]\.\d+", capability) for capability in capabilities)
 
 
 def photograph_dtype(takes_int8: bool = True) -> jnp.dtype:
-    """Of the networks that read photographs: what an x86 processor has instructions for. Arm's are not timed."""
+    """Of the networks that read photographs: the quickest that an x86 processor has instructions for."""
+    if jax.default_backend() != "cpu":
+        return jnp.dtype("float32")
+    has_kernels = jax.__version_info__ >= (0, 10, 2)
+    if takes_int8 and has_kernels and _cpu_flags() & {"avx512_vnni", "amx_bf16"} == {"avx512_vnni"}:
+        return jnp.dtype("int8")
+    return matmul_dtype("auto")
+
+
+def _cpu_flags() -> set[str]:
+    """Linux's names for its instruction sets. Arm's are not timed, so nothing asks for them."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as about:
-        flags = set(about.read().split()) if jax.default_backend() == "cpu" else set()
-        if flags & {"avx512_bf16", "amx_bf16"}:
-            return jnp.dtype("bfloat16")
-        # An older XLA may lack the kernels.
-        if takes_int8 and "avx512_vnni" in flags and jax.__version_info__ >= (0, 10, 2):
-            return jnp.dtype("int8")
-    return jnp.dtype("float32")
+        return set(about.read().split())
+    return set()
 
 
 def installed_gpus() -> list[str]:

@@ -149,7 +149,7 @@ def plan_stages(
                 inferred_labels=config.inferred_labels,
                 glove=glove,
                 placement=placement,
-                dtype=matmul_dtype(config.precision, placement.platform),
+                dtype=matmul_dtype(config.precision, placement.platform, card.config.width),
             )
         )
     _check_scoring(plans, config.report_split)
