@@ -76,7 +76,7 @@ ROUNDS = [
         sizes={"decoder_layers": 3, "ffn_width": 768},
     ),
 ]
-SELF_CRITICAL = [{"fair": 2, "biased": 1}, {"fair": 2, "biased": 1, "layouts": 0.3}]
+SELF_CRITICAL: list[dict[str, float]] = [{"fair": 2, "biased": 1}, {"fair": 2, "biased": 1, "layouts": 0.3}]
 GRAPHS = {"vrd": 2.0, "genome": 0.5, "verbs": 1.5, "places": 0.7, "entities": 0.9, "parsed": 1.3}
 SETTINGS: dict[str, Any] = {
     "model.max_words": 20,
