@@ -55,12 +55,8 @@ def test_the_newest_releases_describe_a_photograph_and_train(python313, tmp_path
     assert run(*command, "doctor", cwd=tmp_path).stdout.count("one step and a checkpoint") == 3
 
 
-*EARLIER, LATEST = environments.COLABS
-
-
-@pytest.mark.parametrize(
-    "month", [*(pytest.param(month, marks=pytest.mark.slow) for month in EARLIER), LATEST]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("month", environments.COLABS)
 def test_the_notebook_installs_on_colab_beside_tensorflow(month, python313, request, tmp_path):
     python = environments.colab(python313, tmp_path / "env", month)
     before = installed(python)
