@@ -14,7 +14,7 @@ from data_prep.shipped.surgery import blended
 from reformer_jax.inference.folder import load_model, save_model
 from reformer_jax.model.inputs import END
 from reformer_jax.model.network import Weights
-from reformer_jax.training.scst.reward import _counts, _ngrams
+from reformer_jax.training.scst.reward import ngram_counts, ngrams_in
 
 _SETTINGS = {
     "freeze_encoder": True,  # So the graph stays as it is.
@@ -55,8 +55,8 @@ def train(start: str, runs: Sequence[dict[str, Any]], folder: Path) -> Weights:
 def cider_and_bleu(samples: reformer_jax.Samples) -> Float[Array, "batch captions"]:
     """CIDEr-D plus twice a sentence's BLEU-4, smoothed by adding one to each count."""
     tokens, references = samples.tokens, samples.references
-    exists, own = _ngrams(tokens)[1], _counts(tokens, tokens).clip(1)
-    clipped = jnp.minimum(own, _counts(tokens[:, :, None], references[:, None]).max(axis=2))
+    exists, own = ngrams_in(tokens)[1], ngram_counts(tokens, tokens).clip(1)
+    clipped = jnp.minimum(own, ngram_counts(tokens[:, :, None], references[:, None]).max(axis=2))
     precisions = ((exists * clipped / own).sum(axis=-1) + 1) / (exists.sum(axis=-1) + 1)
     length, lengths = (tokens >= 0).sum(axis=-1), (references >= 0).sum(axis=-1)
     nearest = jnp.take_along_axis(lengths, abs(lengths[:, None] - length[..., None]).argmin(axis=-1), axis=1)

@@ -97,14 +97,14 @@ def cider_d(
     """The score of each candidate, from 0 to 10. Captions are padded with -1."""
     count = candidates.shape[1]
     captions = jnp.concatenate([candidates, references], axis=1)
-    ngrams, exists = _ngrams(captions)
+    ngrams, exists = ngrams_in(captions)
     squared_weights = jnp.where(exists, table.weights(ngrams) ** 2, 0)
-    own_counts = jnp.maximum(_counts(captions, captions), 1)
+    own_counts = jnp.maximum(ngram_counts(captions, captions), 1)
     norms = jnp.sqrt((squared_weights * own_counts).sum(axis=-1))
 
     # Axes from here on: batch, candidate, reference, order, position in the candidate.
     in_candidate = own_counts[:, :count, None]
-    in_reference = _counts(candidates[:, :, None], references[:, None])
+    in_reference = ngram_counts(candidates[:, :, None], references[:, None])
     clipped = jnp.minimum(in_candidate, in_reference) * in_reference / in_candidate
     products = (squared_weights[:, :count, None] * clipped).sum(axis=-1)
     scale = norms[:, :count, None] * norms[:, None, count:]
@@ -122,7 +122,7 @@ def _shifted(captions: Int[Array, "*captions length"]) -> list[Int[Array, "*capt
     return [padded[..., shift : shift + captions.shape[-1]] for shift in range(ORDERS)]
 
 
-def _ngrams(
+def ngrams_in(
     captions: Int[Array, "*captions length"],
 ) -> tuple[Int[Array, "*captions 4 length 4"], Bool[Array, "*captions 4 length"]]:
     """The n-gram of each order from each position, and whether it ends within the caption."""
@@ -132,7 +132,9 @@ def _ngrams(
     return ngrams, jnp.stack(shifted, axis=-2) >= 0
 
 
-def _counts(first: Int[Array, "... length"], second: Int[Array, "... length"]) -> Int[Array, "... 4 length"]:
+def ngram_counts(
+    first: Int[Array, "... length"], second: Int[Array, "... length"]
+) -> Int[Array, "... 4 length"]:
     """How often each n-gram of `first` occurs in `second`."""
     equal, counts = jnp.bool_(True), []
     for ours, theirs in zip(_shifted(first), _shifted(second), strict=True):
