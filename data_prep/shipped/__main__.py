@@ -29,6 +29,7 @@ class Round(NamedTuple):
     settings: dict[str, Any]
     share: float = 1.0  # Of its weights in the model. The rest are those that it began with.
     sizes: dict[str, int] | None = None  # To which the model grows first.
+    graphs: dict[str, float] | None = None  # Beside or in place of those of `GRAPHS`.
 
 
 ALL = Extent(flickr=6000, related=4828, others=30_540, detected=6000, lends=True, validates=False)
@@ -75,8 +76,25 @@ ROUNDS = [
         },
         sizes={"decoder_layers": 3, "ffn_width": 768},
     ),
+    Round(
+        ALL._replace(draws=4),
+        {"fair": 2.0, "biased": 1.0, "flickr": 1.6, "layouts": 0.35},
+        {
+            "captions.steps": 6000,
+            "captions.learning_rate": 7e-4,
+            "data.max_regions": 20,
+            "model.feature_dropout": 0.4,
+            "phrase_weight": 2.0,
+            "seed": 1,
+        },
+        graphs={"vrd": 2.5, "verbs": 2.0, "stated": 0.8},
+    ),
 ]
-SELF_CRITICAL: list[dict[str, float]] = [{"fair": 2, "biased": 1}, {"fair": 2, "biased": 1, "layouts": 0.3}]
+SELF_CRITICAL: list[tuple[dict[str, float], int]] = [  # The captions and steps of each run.
+    ({"fair": 2, "biased": 1}, 2000),
+    ({"fair": 2, "biased": 1, "layouts": 0.075}, 1300),
+    ({"fair": 3, "biased": 1, "flickr": 0.15}, 1300),
+]
 GRAPHS = {"vrd": 2.0, "genome": 0.5, "verbs": 1.5, "places": 0.7, "entities": 0.9, "parsed": 1.3}
 SETTINGS: dict[str, Any] = {
     "model.max_words": 20,
@@ -100,7 +118,7 @@ SETTINGS: dict[str, Any] = {
     "checkpoint_every": 500,
     "report_split": "none",
 }
-DECODING = {"beam_size": 0, "repeatable_words": 0, "max_regions": 32, "min_confidence": 0.5}
+DECODING = {"beam_size": 0, "repeatable_words": 0, "max_regions": 32, "min_confidence": 0.3}
 
 _parser = argparse.ArgumentParser(description=__doc__)
 _parser.add_argument("data", type=Path, help="the folder of annotations and photographs")
@@ -112,11 +130,12 @@ _parser.add_argument("work", type=Path, help="for the cache, the packed sets and
 def main(args: argparse.Namespace) -> None:
     keep_freed_memory()
     photographs, start = Photographs(args.work), "coco-6k"
-    for number, (extent, captions, settings, share, sizes) in enumerate(ROUNDS, 1):
+    for number, (extent, captions, settings, share, sizes, graphs) in enumerate(ROUNDS, 1):
         folder = args.work / f"round-{number}"
         if not (folder / "model" / CARD_FILE).exists():
             sets = Sets(args.data, args.sydney, photographs, folder / "sets", extent)
-            mixtures = {"data.captions": _mixture(sets, captions), "data.graphs": _mixture(sets, GRAPHS)}
+            graphs = GRAPHS | (graphs or {})
+            mixtures = {"data.captions": _mixture(sets, captions), "data.graphs": _mixture(sets, graphs)}
             if sizes:
                 card, weights = load_model(start)
                 start, card = str(folder / "grown"), card.replace(**sizes)
@@ -125,14 +144,19 @@ def main(args: argparse.Namespace) -> None:
                 "joint:small", SETTINGS | settings | mixtures | {"init_from": start}
             )
             reformer_jax.train(config, folder / "run")
-            card, weights = load_model(folder / "run")
-            _save(folder, card, surgery.blended(weights, load_model(start).weights, share))
+            (card, weights), earlier = load_model(folder / "run"), load_model(start)
+            if extent.draws > 1:  # Its new words only seem common, since each draw counts.
+                card = card.replace(words=earlier.card.words)
+            _save(folder, card, surgery.blended(surgery.trimmed(card, weights), earlier.weights, share))
         start = str(folder / "model")
 
     folder = args.work / f"round-{len(ROUNDS) + 1}"
     if not (folder / "model" / CARD_FILE).exists():
-        sets = Sets(args.data, args.sydney, photographs, Path(start).parent / "sets", ALL)
-        runs = [SETTINGS | {"data.captions": _mixture(sets, captions)} for captions in SELF_CRITICAL]
+        sets = Sets(args.data, args.sydney, photographs, Path(start).parent / "sets", ROUNDS[-1].extent)
+        runs = [
+            SETTINGS | {"data.captions": _mixture(sets, captions), "scst.steps": steps, "seed": seed}
+            for seed, (captions, steps) in enumerate(SELF_CRITICAL)
+        ]
         _save(folder, load_model(start).card, self_critical.train(start, runs, folder))
 
 

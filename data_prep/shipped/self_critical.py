@@ -19,9 +19,9 @@ from reformer_jax.training.scst.reward import ngram_counts, ngrams_in
 _SETTINGS = {
     "freeze_encoder": True,  # So the graph stays as it is.
     "data.max_regions": 20,
+    "data.min_word_count": 10**6,  # New words would be sampled before they were learned.
     "captions.steps": 0,
     "scst.min_references": 5,
-    "scst.steps": 1300,
     "scst.batch_size": 24,
     "scst.samples": 8,
     "scst.learning_rate": 7e-5,

@@ -3,6 +3,7 @@
 import collections
 import functools
 import gzip
+import itertools
 import json
 import logging
 import zlib
@@ -20,6 +21,7 @@ from reformer_jax import read_scenes
 from reformer_jax.data.caption_graphs import with_graph, with_phrases
 from reformer_jax.data.writing import write_dataset
 from reformer_jax.detector.classes import BEYOND_COCO, COCO, split_classes
+from reformer_jax.figures.selection import nodes
 from reformer_jax.formats.names import read_names
 from reformer_jax.scene import Scene
 
@@ -39,14 +41,14 @@ class Extent(NamedTuple):
     detected: int  # Of Flickr's. The detectors also read the fair ones with five captions.
     lends: bool  # Whether the rest borrow `Surroundings` from those.
     validates: bool = True  # If not, a run keeps its last weights.
+    draws: int = 1  # Of each layout's boxes and features. A long run learns a single draw's noise by heart.
 
 
 class Sets:
     def __init__(
         self, data: Path, sydney: Path, photographs: Photographs, folder: Path, extent: Extent
     ) -> None:
-        self._data, self._folder, self._photographs, self._lends = data, folder, photographs, extent.lends
-        self._validates = extent.validates
+        self._data, self._folder, self._photographs, self._extent = data, folder, photographs, extent
         self._coco, self._flickr = self._read("coco/photographed"), self._read("graphs/flickr8k_entities")
         ids = map(int, (data / "coco/sydney_ids.txt").read_text().split())
         self._paths: dict[str | int, Path] = {id_: sydney / f"data/{n}.jpg" for n, id_ in enumerate(ids)}
@@ -84,7 +86,8 @@ class Sets:
 
     def fair(self) -> Iterator[Scene]:
         """A fair sample of COCO, with the validation photographs."""
-        wanted = self._fair & self._seen | {s.id for s in self._coco if s.split == "val" and self._validates}
+        validation = {s.id for s in self._coco if s.split == "val" and self._extent.validates}
+        wanted = self._fair & self._seen | validation
         return self._captioned(s for s in self._coco if s.id in wanted)
 
     def biased(self) -> Iterator[Scene]:
@@ -96,21 +99,24 @@ class Sets:
 
     def layouts(self) -> Iterator[Scene]:
         """COCO's other training images, with generated features."""
-        layouts = [s for s in self._read("coco/layouts") if s.split == "train" and s.id not in self._held_out]
-        words = generated.common_words(layouts)
-        real = [scene for name in ("fair", "biased") for scene in read_scenes(self.folder(name), "train")]
-        generator = generated.Generator(real, words, generated.word_vectors(words))
-        for scene in layouts:
-            if scene.id not in self._seen:
-                yield generator.with_features(self._as_if_read(scene), _random(scene))
+        for draw, layout in itertools.product(range(self._extent.draws), self._layouts):
+            if layout.id not in self._seen:
+                scene = layout.replace(id=f"{layout.id}-{draw}") if self._extent.draws > 1 else layout
+                yield self._generator.with_features(self._as_if_read(scene), _random(scene))
 
     def parsed(self) -> Iterator[Scene]:
         """The graphs that the captions of COCO's photographs state."""
         scenes = (with_graph(scene).replace(captions=()) for scene in self._coco if scene.id in self._seen)
-        for scene in self._common(scenes):
-            yield self._featured(
-                _as_if_detected(scene, keeps={b for r in scene.relations or () for b in r[:3:2]})
-            )
+        return (self._featured(_as_if_detected(scene)) for scene in self._common(scenes))
+
+    def stated(self) -> Iterator[Scene]:
+        """The graphs that `parsed` lacks, with generated features: those of layouts, and of surroundings."""
+        lent = (self._surroundings.added_to(scene, _random(scene, "graph")) for scene in self._layouts)
+        for scene in self._common(map(with_graph, lent)):
+            labels = {(scene.labels or ())[box] for box in nodes(scene.relations or ())}
+            if scene.id not in self._seen or labels & BEYOND_COCO.keys():
+                detected = _as_if_detected(scene, most=14)
+                yield self._generator.with_features(detected, _random(scene, "graph")).replace(captions=())
 
     def entities(self) -> Iterator[Scene]:
         scenes = [
@@ -154,9 +160,19 @@ class Sets:
                 yield self._featured(self._as_if_read(scene.replace(relations=None)))
 
     def _as_if_read(self, scene: Scene) -> Scene:
-        if self._lends:
+        if self._extent.lends:
             scene = self._surroundings.added_to(scene, _random(scene, "surroundings"))
-        return _as_if_detected(with_phrases(scene), most=14 if self._lends else 10)
+        return _as_if_detected(with_phrases(scene), most=14 if self._extent.lends else 10)
+
+    @functools.cached_property
+    def _layouts(self) -> list[Scene]:
+        return [s for s in self._read("coco/layouts") if s.split == "train" and s.id not in self._held_out]
+
+    @functools.cached_property
+    def _generator(self) -> generated.Generator:
+        words = generated.common_words(self._layouts)
+        real = [scene for name in ("fair", "biased") for scene in read_scenes(self.folder(name), "train")]
+        return generated.Generator(real, words, generated.word_vectors(words))
 
     @functools.cached_property
     def _surroundings(self) -> Surroundings:
@@ -204,7 +220,7 @@ def _beside(scene: Scene, **detections: Sequence) -> Scene:
     return scene.replace(**detections, relations=None, truth=truth)
 
 
-def _as_if_detected(scene: Scene, keeps: Iterable[int] = (), most: int = 10) -> Scene:
+def _as_if_detected(scene: Scene, most: int = 10) -> Scene:
     """True boxes as the detectors would give them: a little off, the small ones often missed, and few of a kind."""
     random, labels = _random(scene), np.array(scene.labels or (), str)
     sizes = scene.boxes[:, 2:] - scene.boxes[:, :2]
@@ -212,7 +228,8 @@ def _as_if_detected(scene: Scene, keeps: Iterable[int] = (), most: int = 10) -> 
     is_found = random.random(len(areas)) < np.interp(
         np.log10(areas + 1e-9), [-3.2, -2.3, -1.3], [0, 0.5, 0.93]
     )
-    is_found = is_found & np.isin(labels, list(_DETECTABLE)) | np.isin(np.arange(len(areas)), list(keeps))
+    is_related = np.isin(np.arange(len(areas)), nodes(scene.relations or ()))
+    is_found = is_found & np.isin(labels, list(_DETECTABLE)) | is_related
     found = [box for box in np.argsort(-areas, kind="stable") if is_found[box]]
     found = [box for n, box in enumerate(found) if (labels[found[:n]] == labels[box]).sum() < 6][:most]
     boxes = scene.boxes + np.tile(sizes, 2) * random.normal(0, 0.03, scene.boxes.shape)

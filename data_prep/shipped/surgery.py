@@ -23,3 +23,8 @@ def grown(card: Card, earlier: Weights) -> Weights:
         for name, array in Network(card, nnx.Rngs(0)).weights().items()
     }
     return blended(fresh, earlier, 0)
+
+
+def trimmed(card: Card, earlier: Weights) -> Weights:
+    """For a card without the last of the earlier words."""
+    return {name: earlier[name][tuple(map(slice, x.shape))] for name, x in Network.shapes(card).items()}
