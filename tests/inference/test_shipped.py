@@ -40,7 +40,8 @@ def test_boxes_and_labels_are_enough():
     printed = str(model.explain(rider))
     assert re.search("caption: .* riding .*horse", printed) and 'horse" = horse' in printed
     assert re.search("person -(riding|on)-> horse", printed)
-    assert re.search("person -(next to|near|beside)-> horse", str(model.explain(bystander)))
+    (beside,) = model.describe(bystander).graph  # Either way round, it says the same.
+    assert beside.predicate in ("next to", "near", "beside")
     riding = 1 + model.card.predicates.index("riding")
     mounted, standing = (each[0, 1, riding] for each in model.predicate_probabilities([rider, bystander]))
     assert mounted > 0.2 > 4 * standing
